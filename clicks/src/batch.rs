@@ -1,0 +1,224 @@
+//! A batch of clicks, as it is written to the spool.
+//!
+//! A segment of the spool is batches end to end. Each is a header and then
+//! records, all little-endian. Each batch has its own magic, version and
+//! checksum, so damage costs only the batches that it touches.
+
+use memchr::memmem;
+use onehop_model::{Click, DomainId, Installation, LinkId};
+use onehop_store::LinkCount;
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
+use zerocopy::little_endian::{I32, I64, U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// A batch that is still being filled.
+pub(crate) struct OpenBatch {
+    bytes: Vec<u8>,
+    clicks: u64,
+}
+
+/// A whole batch, with its identity: the process and the sequence number.
+#[derive(Debug)]
+pub(crate) struct Batch<B = Vec<u8>> {
+    pub(crate) installation: Installation,
+    pub(crate) process: Uuid,
+    pub(crate) sequence: i64,
+    pub(crate) clicks: u64,
+    pub(crate) bytes: B,
+}
+
+/// What could be read of a segment.
+#[derive(Debug, Default)]
+pub(crate) struct Contents<'a> {
+    pub(crate) batches: Vec<Batch<&'a [u8]>>,
+    pub(crate) damaged_bytes: usize,
+    /// The version of a whole batch that this release cannot read.
+    pub(crate) unknown_version: Option<u32>,
+}
+
+const MAGIC: [u8; 8] = *b"onehopCB";
+const FORMAT_VERSION: u32 = 1;
+
+/// The first four fields keep their places in every version.
+#[derive(FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 8],
+    /// xxh3 of the rest of the batch.
+    checksum: U64,
+    version: U32,
+    /// Of the whole batch.
+    length: U32,
+    installation: [u8; 16],
+    process: [u8; 16],
+    sequence: I64,
+    clicks: U64,
+}
+
+const CHECKSUM_END: usize = 16;
+
+/// The code follows it. No address is ever written.
+#[derive(FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+struct Record {
+    link: I64,
+    domain: I32,
+    clicks: U32,
+    code_bytes: U16,
+}
+
+impl OpenBatch {
+    pub(crate) fn new() -> Self {
+        Self { bytes: vec![0; size_of::<Header>()], clicks: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, click: &Click<'_>) {
+        let record = Record {
+            link: click.link.0.into(),
+            domain: click.key.domain.0.into(),
+            clicks: click.count.into(),
+            code_bytes: (click.key.code.len() as u16).into(),
+        };
+        self.bytes.extend_from_slice(record.as_bytes());
+        self.bytes.extend_from_slice(click.key.code);
+        self.clicks += u64::from(click.count);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn clicks(&self) -> u64 {
+        self.clicks
+    }
+
+    pub(crate) fn seal(self, installation: Installation, process: Uuid, sequence: i64) -> Batch {
+        let Self { mut bytes, clicks } = self;
+        let header = Header {
+            magic: MAGIC,
+            checksum: 0.into(),
+            version: FORMAT_VERSION.into(),
+            length: (bytes.len() as u32).into(),
+            installation: installation.0.into_bytes(),
+            process: process.into_bytes(),
+            sequence: sequence.into(),
+            clicks: clicks.into(),
+        };
+        bytes[..size_of::<Header>()].copy_from_slice(header.as_bytes());
+        let checksum = xxh3_64(&bytes[CHECKSUM_END..]);
+        bytes[MAGIC.len()..CHECKSUM_END].copy_from_slice(&checksum.to_le_bytes());
+        Batch { installation, process, sequence, clicks, bytes }
+    }
+}
+
+impl<'a> Batch<&'a [u8]> {
+    /// Its records, up to the first malformed one.
+    pub(crate) fn counts(&self) -> impl Iterator<Item = LinkCount<'a>> + use<'a> {
+        let mut rest = &self.bytes[size_of::<Header>()..];
+        std::iter::from_fn(move || {
+            let record;
+            (record, rest) = Record::ref_from_prefix(rest).ok()?;
+            let code = str::from_utf8(rest.split_off(..record.code_bytes.get().into())?).ok()?;
+            let (link, domain) = (LinkId(record.link.get()), DomainId(record.domain.get()));
+            Some(LinkCount { link, domain, code, clicks: record.clicks.get().into() })
+        })
+    }
+}
+
+/// Finds the whole batches in any bytes.
+pub(crate) fn read_segment(mut segment: &[u8]) -> Contents<'_> {
+    let mut contents = Contents::default();
+    while !segment.is_empty() {
+        let used = match whole_batch(segment) {
+            Some((header, bytes)) if header.version == FORMAT_VERSION => {
+                contents.batches.push(Batch {
+                    installation: Installation(Uuid::from_bytes(header.installation)),
+                    process: Uuid::from_bytes(header.process),
+                    sequence: header.sequence.get(),
+                    clicks: header.clicks.get(),
+                    bytes,
+                });
+                bytes.len()
+            }
+            Some((header, bytes)) => {
+                contents.unknown_version = Some(header.version.get());
+                bytes.len()
+            }
+            None => {
+                let skipped = memmem::find(&segment[1..], &MAGIC).map_or(segment.len(), |at| at + 1);
+                contents.damaged_bytes += skipped;
+                skipped
+            }
+        };
+        segment = &segment[used..];
+    }
+    contents
+}
+
+fn whole_batch(segment: &[u8]) -> Option<(&Header, &[u8])> {
+    let (header, _) = Header::ref_from_prefix(segment).ok()?;
+    let bytes = segment.get(..header.length.get() as usize)?;
+    let is_whole = header.magic == MAGIC
+        && bytes.len() >= size_of::<Header>()
+        && header.checksum == xxh3_64(&bytes[CHECKSUM_END..]);
+    is_whole.then_some((header, bytes))
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use onehop_model::{Key, UnixMillis};
+
+    use super::*;
+
+    pub(crate) fn click(link: i64) -> Click<'static> {
+        let key = Key { domain: DomainId::DEFAULT, code: "菜单".as_bytes() };
+        Click { link: LinkId(link), key, at: UnixMillis(1), count: 1, visit: None }
+    }
+
+    pub(crate) fn batch(sequence: i64) -> Batch {
+        let mut batch = OpenBatch::new();
+        batch.push(&Click { count: 3, ..click(sequence) });
+        batch.seal(Installation::default(), Uuid::nil(), sequence)
+    }
+
+    fn sequences(segment: &[u8]) -> Vec<i64> {
+        read_segment(segment).batches.iter().map(|batch| batch.sequence).collect()
+    }
+
+    #[test]
+    fn batch_reads_back() {
+        let written = batch(5);
+        let counts: Vec<_> = read_segment(&written.bytes).batches[0].counts().collect();
+        assert_eq!(
+            counts,
+            [LinkCount { link: LinkId(5), domain: DomainId::DEFAULT, code: "菜单", clicks: 3 }]
+        );
+    }
+
+    #[test]
+    fn damage_or_a_torn_end_costs_only_the_batch_that_it_touches() {
+        let (segment, each) = ([1, 2, 3].map(|n| batch(n).bytes).concat(), batch(1).bytes.len());
+        for place in each..2 * each {
+            let mut damaged = segment.clone();
+            damaged[place] ^= 0x10;
+            assert_eq!(sequences(&damaged), [1, 3], "byte {place}");
+            assert_eq!(read_segment(&damaged).damaged_bytes, each);
+            assert_eq!(sequences(&segment[..place]), [1]);
+        }
+    }
+
+    #[test]
+    fn batch_of_a_later_release_is_not_taken_for_damage() {
+        let mut bytes = batch(1).bytes;
+        bytes[CHECKSUM_END] = 2;
+        let checksum = xxh3_64(&bytes[CHECKSUM_END..]);
+        bytes[8..CHECKSUM_END].copy_from_slice(&checksum.to_le_bytes());
+        let contents = read_segment(&bytes);
+        assert_eq!(
+            (contents.unknown_version, contents.damaged_bytes, contents.batches.len()),
+            (Some(2), 0, 0)
+        );
+    }
+}

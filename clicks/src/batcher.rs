@@ -1,0 +1,172 @@
+//! Gathering clicks into batches. It has no clock and no file: it offers
+//! batches to a function, which may turn them down.
+//!
+//! While batches are turned down, it keeps only a count for each link.
+
+use fxhash::FxHashMap;
+use onehop_model::{Click, DomainId, Installation, Key, LinkId, UnixMillis};
+use uuid::Uuid;
+
+use crate::batch::{Batch, OpenBatch};
+
+pub(crate) struct Batcher<F> {
+    /// Takes a batch, or gives it back.
+    offer: F,
+    process: Uuid,
+    last_sequence: i64,
+    installation: Installation,
+    open: OpenBatch,
+    /// A batch that was turned down. It must go before any other.
+    refused: Option<Batch>,
+    tallies: FxHashMap<LinkId, Tally>,
+    lost: u64,
+}
+
+struct Tally {
+    domain: DomainId,
+    code: Box<[u8]>,
+    first_at: UnixMillis,
+    count: u32,
+}
+
+/// Small enough to stay in the cache while it is filled.
+const BATCH_BYTES: usize = 256 * 1024;
+/// About 150 MB, and only while neither the spool nor the database takes anything.
+const MAX_TALLIES: usize = 1_500_000;
+
+impl<F: FnMut(Batch) -> Result<(), Batch>> Batcher<F> {
+    pub(crate) fn new(process: Uuid, offer: F) -> Self {
+        Self {
+            offer,
+            process,
+            last_sequence: 0,
+            installation: Installation::default(),
+            open: OpenBatch::new(),
+            refused: None,
+            tallies: FxHashMap::default(),
+            lost: 0,
+        }
+    }
+
+    pub(crate) fn add<'a>(&mut self, installation: Installation, clicks: impl Iterator<Item = Click<'a>>) {
+        if installation != self.installation {
+            self.give_up();
+            self.installation = installation;
+        }
+        for click in clicks {
+            if self.refused.is_some() {
+                self.tally(&click);
+            } else {
+                self.push(&click);
+            }
+        }
+    }
+
+    /// Offers all that it holds. Returns whether all of it was taken.
+    pub(crate) fn flush(&mut self) -> bool {
+        self.refused = self.refused.take().and_then(|batch| (self.offer)(batch).err());
+        let mut tallies = std::mem::take(&mut self.tallies);
+        let mut waiting = tallies.extract_if(|_, _| true);
+        while self.refused.is_none()
+            && let Some((link, Tally { domain, code, first_at, count })) = waiting.next()
+        {
+            self.push(&Click { link, key: Key { domain, code: &code }, at: first_at, count, visit: None });
+        }
+        drop(waiting);
+        if !tallies.is_empty() {
+            self.tallies = tallies;
+        }
+        if self.open.clicks() > 0 {
+            self.seal();
+        }
+        self.refused.is_none()
+    }
+
+    /// Flushes, and counts as lost whatever is turned down.
+    pub(crate) fn give_up(&mut self) {
+        self.flush();
+        self.lost += self.refused.take().map_or(0, |batch| batch.clicks);
+        self.lost += self.tallies.drain().map(|(_, tally)| u64::from(tally.count)).sum::<u64>();
+    }
+
+    /// The clicks that were lost since the last call.
+    pub(crate) fn take_lost(&mut self) -> u64 {
+        std::mem::take(&mut self.lost)
+    }
+
+    #[inline]
+    fn push(&mut self, click: &Click<'_>) {
+        self.open.push(click);
+        if self.open.bytes() >= BATCH_BYTES {
+            self.seal();
+        }
+    }
+
+    fn seal(&mut self) {
+        self.last_sequence += 1;
+        let open = std::mem::replace(&mut self.open, OpenBatch::new());
+        self.refused = (self.offer)(open.seal(self.installation, self.process, self.last_sequence)).err();
+    }
+
+    fn tally(&mut self, click: &Click<'_>) {
+        let Click { link, key, at, count, .. } = *click;
+        if self.tallies.len() < MAX_TALLIES {
+            let new = || Tally { domain: key.domain, code: key.code.into(), first_at: at, count: 0 };
+            self.tallies.entry(link).or_insert_with(new);
+        }
+        // After a restore, the id may have passed to another link.
+        let tally = self
+            .tallies
+            .get_mut(&link)
+            .filter(|tally| tally.domain == key.domain && *tally.code == *key.code);
+        match tally.and_then(|tally| Some((tally.count.checked_add(count)?, tally))) {
+            Some((sum, tally)) => tally.count = sum,
+            None => self.lost += u64::from(count),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use super::*;
+    use crate::batch::read_segment;
+    use crate::batch::tests::click;
+
+    #[test]
+    fn totals_survive_while_batches_are_turned_down_and_batches_stay_in_order() {
+        let (room, segment) = (Cell::new(0), RefCell::new(Vec::new()));
+        let mut batcher = Batcher::new(Uuid::nil(), |batch: Batch| {
+            let Some(left) = u32::checked_sub(room.get(), 1) else { return Err(batch) };
+            room.set(left);
+            segment.borrow_mut().extend(batch.bytes);
+            Ok(())
+        });
+        for _ in 0..5 {
+            batcher.add(Installation::default(), (0..40_000).map(click));
+            room.set(1);
+            assert!(!batcher.flush());
+        }
+        room.set(100);
+        assert!(batcher.flush());
+        assert_eq!(batcher.take_lost(), 0);
+
+        let (segment, mut totals) = (segment.borrow(), vec![0; 40_000]);
+        let batches = read_segment(&segment).batches;
+        assert!(batches.iter().zip(1..).all(|(batch, sequence)| batch.sequence == sequence));
+        batches
+            .iter()
+            .flat_map(|batch| batch.counts())
+            .for_each(|count| totals[count.link.0 as usize] += count.clicks);
+        assert!(totals.iter().all(|total| *total == 5));
+    }
+
+    #[test]
+    fn clicks_that_nothing_takes_are_counted_as_lost() {
+        let mut batcher = Batcher::new(Uuid::nil(), Err);
+        batcher.add(Installation::default(), (0..30_000).map(click));
+        batcher.give_up();
+        assert_eq!(batcher.take_lost(), 30_000);
+    }
+}

@@ -1,0 +1,56 @@
+//! The thread that empties the workers' rings.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use crate::batcher::Batcher;
+use crate::{LAST_SHIPMENT_WITHIN, Shared};
+
+/// A default ring holds about 50 ms of a worker's pipelined peak, and ten times that of ordinary requests.
+const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(5);
+const PAUSE_WHEN_IDLE: Duration = Duration::from_millis(25);
+/// With the worker's own tick, this bounds what a `kill -9` loses to about a third of a second.
+const FLUSH_EVERY: Duration = Duration::from_millis(200);
+
+pub(crate) fn run(shared: &Shared) {
+    let mut batcher = Batcher::new(Uuid::new_v4(), |batch| shared.spool.append(batch));
+    let (mut flushed_at, mut lost_in_rings) = (Instant::now(), 0);
+    loop {
+        // Read before the rings are, so that the last pass sees every click.
+        let (stopping, mut chunks) = (shared.stopping.load(Relaxed), 0);
+        for ring in &shared.rings {
+            ring.drain(|chunk| {
+                batcher.add(chunk.installation(), chunk.clicks());
+                chunks += 1;
+            });
+        }
+        if stopping {
+            break;
+        }
+        if flushed_at.elapsed() >= FLUSH_EVERY {
+            flushed_at = Instant::now();
+            batcher.flush();
+            shared.lose(batcher.take_lost(), "the spool is full, and so is the memory for counts");
+            let lost: u64 = shared.rings.iter().map(|ring| ring.lost()).sum();
+            if lost > lost_in_rings {
+                tracing::error!(
+                    "{} clicks are lost: a ring was full; raise --ring-size",
+                    lost - lost_in_rings
+                );
+                lost_in_rings = lost;
+            }
+        }
+        sleep(if chunks > shared.rings.len() { PAUSE_WHEN_BUSY } else { PAUSE_WHEN_IDLE });
+    }
+
+    let since = Instant::now();
+    while !batcher.flush() && since.elapsed() < LAST_SHIPMENT_WITHIN {
+        sleep(PAUSE_WHEN_IDLE);
+    }
+    batcher.give_up();
+    shared.lose(batcher.take_lost(), "the spool and the database could not take them before the end");
+    shared.drained.store(true, Release);
+}

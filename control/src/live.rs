@@ -1,0 +1,67 @@
+//! Waiting until the nodes serve a write, so that a link works when its creation returns.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use onehop_store::{Connection, Error, Served, Store};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+/// One task polls for all the writes that are waiting, and only while there are any.
+pub(crate) struct Watcher {
+    polls: watch::Sender<Option<Poll>>,
+    wanted: Arc<Notify>,
+}
+
+#[derive(Clone, Copy)]
+struct Poll {
+    started_at: Instant,
+    served: Served,
+}
+
+const WAIT_AT_MOST: Duration = Duration::from_secs(2);
+/// The pause between polls grows while nothing changes.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+impl Watcher {
+    pub(crate) fn start(store: Store) -> Self {
+        let watcher = Self { polls: watch::Sender::new(None), wanted: Arc::default() };
+        tokio::spawn(poll(store, watcher.polls.clone(), watcher.wanted.clone()));
+        watcher
+    }
+
+    /// Call this after a commit. Returns whether there is a healthy node and all of them serve it.
+    /// The write has happened whatever goes wrong here, so a failure is only "not live".
+    pub(crate) async fn wait(&self, connection: Connection) -> bool {
+        let wait = async move {
+            let number = connection.db().newest_change().await.ok()?;
+            // The poller may need it.
+            drop(connection);
+            let (since, mut polls) = (Instant::now(), self.polls.subscribe());
+            self.wanted.notify_one();
+            let is_settled = |poll: &Poll| {
+                poll.started_at >= since && poll.served.through.is_none_or(|last| last >= number)
+            };
+            polls.wait_for(|poll| poll.as_ref().is_some_and(is_settled)).await.ok()?.as_ref()?.served.through
+        };
+        matches!(timeout(WAIT_AT_MOST, wait).await, Ok(Some(_)))
+    }
+}
+
+async fn poll(store: Store, polls: watch::Sender<Option<Poll>>, wanted: Arc<Notify>) {
+    let mut pause = SHORTEST_PAUSE;
+    loop {
+        if polls.receiver_count() == 0 {
+            wanted.notified().await;
+            pause = SHORTEST_PAUSE;
+        }
+        sleep(pause).await;
+        let started_at = Instant::now();
+        let served: Result<_, Error> = async { store.connection().await?.db().served().await }.await;
+        let before =
+            served.as_ref().ok().and_then(|&served| polls.send_replace(Some(Poll { started_at, served })));
+        let moved = before.map(|poll| poll.served) != served.ok();
+        pause = if moved { SHORTEST_PAUSE } else { (pause + pause / 4).min(LONGEST_PAUSE) };
+    }
+}

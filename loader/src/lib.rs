@@ -1,0 +1,95 @@
+//! From Postgres to published snapshots.
+//!
+//! One thread follows the change log and turns each run of changes into a
+//! layer. Others merge layers, so that a long merge never delays a change.
+
+#![forbid(unsafe_code)]
+
+mod follow;
+mod keeper;
+mod merges;
+mod plan;
+mod read;
+mod rebuild;
+mod report;
+
+use std::sync::Arc;
+use std::thread;
+
+use onehop_snapshot::{Folder, Publisher};
+use onehop_store::{DatabaseUrl, NodeReport};
+use tokio::sync::{Notify, oneshot};
+
+use keeper::Keeper;
+pub use rebuild::RebuildRequest;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] onehop_store::Error),
+    #[error(transparent)]
+    Snapshot(#[from] onehop_snapshot::Error),
+}
+
+/// The keeper of a node's view.
+pub struct Loader {
+    keeper: Arc<Keeper>,
+}
+
+/// A loader that follows a database. Dropping it stops it.
+pub struct Following {
+    stop: Option<oneshot::Sender<()>>,
+    reported: Arc<Notify>,
+    done: std::sync::mpsc::Receiver<()>,
+}
+
+impl Loader {
+    /// Publishes the last good view in `folder`, if there is one. The caller holds the folder's lock.
+    pub fn open(folder: Folder, publisher: Arc<Publisher>) -> Self {
+        Self { keeper: Arc::new(Keeper::open(folder, publisher)) }
+    }
+
+    /// Keeps the view up to date from now on, through any failure of the database.
+    pub fn follow(&self, url: DatabaseUrl, node: NodeReport) -> std::io::Result<Following> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().thread_name("merge").build()?;
+        let (stop, stopped) = oneshot::channel();
+        let (finished, done) = std::sync::mpsc::channel();
+        let (keeper, reported) = (self.keeper.clone(), Arc::<Notify>::default());
+        // The follower blocks its thread while it writes a file, so reports go from the caller's runtime.
+        let reporter =
+            tokio::spawn(report::run(keeper.clone(), url.clone(), node, reported.clone(), stopped));
+        thread::Builder::new().name("loader".into()).spawn(move || {
+            runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    _ = reporter => drop(finished),
+                    () = follow::run(&keeper, &url) => {}
+                    () = merges::run(&keeper) => {}
+                }
+            });
+            runtime.shutdown_background();
+        })?;
+        Ok(Following { stop: Some(stop), reported, done })
+    }
+
+    /// Replaces the view with one built from `url`, whichever installation that is.
+    pub async fn rebuild(&self, url: &DatabaseUrl) -> Result<(), Error> {
+        follow::rebuild_once(&self.keeper, url).await
+    }
+}
+
+impl Following {
+    /// Returns once the node has a view and has told the database so.
+    pub async fn reported(&self) {
+        self.reported.notified().await;
+    }
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.stop.take();
+        // A build that is under way is abandoned. Its files are swept at the next start.
+        let _ = self.done.recv_timeout(report::FAREWELL_WITHIN * 2);
+    }
+}

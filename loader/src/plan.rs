@@ -1,0 +1,106 @@
+//! The loader's decisions, as pure functions.
+
+use std::ops::Range;
+
+use onehop_model::Installation;
+use onehop_snapshot::Span;
+use onehop_store::{Backlog, Head};
+
+#[derive(Debug, Eq, PartialEq)]
+pub(crate) enum Step {
+    UpToDate,
+    /// A standby that has not yet caught up with what the node serves.
+    AwaitStandby,
+    Layer {
+        after: i64,
+        backlog: Backlog,
+    },
+    Rebuild(&'static str),
+    /// The database is not the one that the files came from.
+    RefuseForeign(Installation),
+}
+
+/// `owner` is the installation of the folder's files, which is known even if they are too damaged to serve.
+pub(crate) fn next_step(view: Option<&Span>, owner: Option<Installation>, head: &Head) -> Step {
+    if let Some(owner) = owner.filter(|owner| *owner != head.installation) {
+        return Step::RefuseForeign(owner);
+    }
+    let Some(view) = view else { return Step::Rebuild("there is no view yet") };
+    match head.backlog {
+        _ if head.newest == view.cursor => Step::UpToDate,
+        Some(backlog) => Step::Layer { after: view.cursor.number, backlog },
+        None if head.is_standby && head.newest.number < view.cursor.number => Step::AwaitStandby,
+        None => Step::Rebuild(
+            "the change log does not continue the view: it was pruned, or the database was restored",
+        ),
+    }
+}
+
+/// A snapshot is merged with the newer ones once they reach this fraction of its size. Sizes
+/// then fall steeply from the base, so there are few layers, and a link is rewritten rarely.
+const SIZE_RATIO: u64 = 8;
+/// Up to this size, merging costs less than another layer does.
+const SMALL_BYTES: u64 = 64 * 1024;
+/// One more than the base and four layers.
+const CROWDED: usize = 6;
+
+/// Chooses the snapshots to merge next, given their sizes from the base up.
+/// Those before `free` are being merged already.
+pub(crate) fn next_merge(sizes: &[u64], free: usize) -> Option<Range<usize>> {
+    let newer_bytes = |place: usize| sizes[place + 1..].iter().sum::<u64>();
+    let candidates = free..sizes.len().saturating_sub(1);
+    let start = candidates
+        .clone()
+        .find(|&place| sizes[place] <= SMALL_BYTES || sizes[place] <= newer_bytes(place) * SIZE_RATIO)
+        .or(candidates.last().filter(|_| sizes.len() >= free + CROWDED))?;
+    Some(start..sizes.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use onehop_model::Cursor;
+
+    use super::*;
+
+    fn head(number: i64, token: i64, is_standby: bool, backlog: Option<Backlog>) -> Head {
+        Head { installation: Installation::default(), newest: Cursor { number, token }, is_standby, backlog }
+    }
+
+    #[test]
+    fn log_that_ends_below_the_cursor_is_lag_on_a_standby_and_a_mismatch_on_a_primary() {
+        let view = Span { cursor: Cursor { number: 10, token: 7 }, ..Span::default() };
+        let step = |head| next_step(Some(&view), Some(view.installation), &head);
+        let backlog = Backlog { links: 3, has_shared: false };
+        assert_eq!(step(head(10, 7, false, Some(backlog))), Step::UpToDate);
+        assert_eq!(step(head(12, 1, true, Some(backlog))), Step::Layer { after: 10, backlog });
+        assert_eq!(step(head(9, 1, true, None)), Step::AwaitStandby);
+        for mismatch in [head(9, 1, false, None), head(10, 8, true, None), head(11, 1, false, None)] {
+            assert!(matches!(step(mismatch), Step::Rebuild(_)));
+        }
+    }
+
+    #[test]
+    fn layers_stay_few_and_a_byte_is_rewritten_a_bounded_number_of_times() {
+        for layer_bytes in [300, 100_000, 5_000_000] {
+            let (mut sizes, mut rewritten) = (vec![1_000_000_000], 0);
+            for _ in 0..100_000 {
+                sizes.push(layer_bytes);
+                while let Some(range) = next_merge(&sizes, 0) {
+                    let merged: u64 = sizes.drain(range).sum();
+                    rewritten += merged;
+                    sizes.push(merged);
+                }
+                assert!(sizes.len() <= 5, "{sizes:?}");
+            }
+            assert!(rewritten / 100_000 < 80 * layer_bytes + SMALL_BYTES, "{layer_bytes}: {rewritten}");
+        }
+    }
+
+    #[test]
+    fn new_layers_merge_among_themselves_while_the_base_is_being_merged() {
+        assert_eq!(next_merge(&[8_000_000, 2_000_000, 300, 300], 0), Some(0..4));
+        assert_eq!(next_merge(&[8_000_000, 2_000_000, 300, 300], 2), Some(2..4));
+        assert_eq!(next_merge(&[8_000_000, 2_000_000, 300], 2), None);
+        assert_eq!(next_merge(&[], 0), None);
+    }
+}

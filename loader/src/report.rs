@@ -1,0 +1,44 @@
+//! Telling the database which change this node serves. Writes wait for that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use onehop_store::{DatabaseUrl, Error, NodeReport, Store};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::timeout;
+
+use crate::keeper::Keeper;
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// A stopping node tries for this long to strike itself off, so that writes need not wait for it.
+pub(crate) const FAREWELL_WITHIN: Duration = Duration::from_millis(500);
+
+pub(crate) async fn run(
+    keeper: Arc<Keeper>,
+    url: DatabaseUrl,
+    node: NodeReport,
+    reported: Arc<Notify>,
+    stopped: oneshot::Receiver<()>,
+) {
+    let (store, mut serves) = (Store::new(&url, 1), keeper.serves.subscribe());
+    let report = async {
+        loop {
+            let place = *serves.borrow_and_update();
+            let sent = async {
+                let Some((installation, cursor)) = place else { return Ok(()) };
+                store.connection().await?.db().report_node(&node, installation, cursor).await?;
+                reported.notify_one();
+                Ok::<_, Error>(())
+            };
+            // The follower logs what is wrong with the database, so a failure needs no word here.
+            let wait = if sent.await.is_ok() { REPORT_EVERY } else { REPORT_EVERY / 10 };
+            let _ = timeout(wait, serves.changed()).await;
+        }
+    };
+    tokio::select! {
+        () = report => {}
+        _ = stopped => {}
+    }
+    let farewell = async { Ok::<_, Error>(store.connection().await?.db().remove_node(&node).await) };
+    let _ = timeout(FAREWELL_WITHIN, farewell).await;
+}

@@ -1,0 +1,204 @@
+//! The click record, and the chunks in which records travel from a worker to the drain.
+//!
+//! Chunks stay inside one process, so their layout has no version.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::{DomainId, Installation, Key, LinkId, UnixMillis};
+
+/// One or more redirects of a link. The link is named by its key as well as
+/// its id, because a restored database can give the id to another link.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Click<'a> {
+    pub link: LinkId,
+    pub key: Key<'a>,
+    pub at: UnixMillis,
+    /// 1 with a visit. Without one, how many clicks lost their detail.
+    pub count: u32,
+    pub visit: Option<Visit<'a>>,
+}
+
+/// The raw facts of one request.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Visit<'a> {
+    pub address: IpAddr,
+    pub user_agent: &'a [u8],
+    pub referrer_host: &'a [u8],
+    pub is_head: bool,
+    pub is_prefetch: bool,
+    /// The visitor was sent to a fallback URL, not to the destination.
+    pub is_fallback: bool,
+}
+
+/// A buffer of clicks that never grows.
+#[derive(Debug)]
+pub struct Chunk {
+    installation: Installation,
+    bytes: Vec<u8>,
+}
+
+/// Real agents end well before this, and the part that names a bot comes early.
+const MAX_USER_AGENT_BYTES: usize = 512;
+/// The longest DNS name.
+const MAX_HOST_BYTES: usize = 253;
+
+impl Chunk {
+    /// About 350 clicks from phones, so the ring is touched rarely, and a chunk stays in the L2 cache.
+    pub const BYTES: usize = 64 * 1024;
+
+    /// Takes the memory now, so that a worker never meets a page fault in it.
+    pub fn new() -> Self {
+        let mut bytes = vec![1; Self::BYTES];
+        bytes.clear();
+        Self { installation: Installation::default(), bytes }
+    }
+
+    /// Empties the chunk for clicks on the links of `installation`.
+    pub fn reset(&mut self, installation: Installation) {
+        self.installation = installation;
+        self.bytes.clear();
+    }
+
+    pub fn installation(&self) -> Installation {
+        self.installation
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Appends a click, or returns false if there is no room.
+    #[inline]
+    #[must_use]
+    pub fn push(&mut self, click: &Click<'_>) -> bool {
+        let (address, agent, referrer, flags) = match &click.visit {
+            None => (Ipv6Addr::UNSPECIFIED, &[][..], &[][..], 0),
+            Some(visit) => (
+                match visit.address {
+                    IpAddr::V4(address) => address.to_ipv6_mapped(),
+                    IpAddr::V6(address) => address,
+                },
+                &visit.user_agent[..visit.user_agent.len().min(MAX_USER_AGENT_BYTES)],
+                &visit.referrer_host[..visit.referrer_host.len().min(MAX_HOST_BYTES)],
+                HAS_VISIT
+                    | (u8::from(visit.is_head) * IS_HEAD)
+                    | (u8::from(visit.is_prefetch) * IS_PREFETCH)
+                    | (u8::from(visit.is_fallback) * IS_FALLBACK),
+            ),
+        };
+        let code = click.key.code;
+        let needed = size_of::<Fixed>() + code.len() + agent.len() + referrer.len();
+        if self.bytes.len() + needed > Self::BYTES {
+            return false;
+        }
+        let fixed = Fixed {
+            link: click.link.0,
+            at_ms: click.at.0,
+            domain: click.key.domain.0,
+            count: click.count,
+            address: address.octets(),
+            code_bytes: code.len() as u16,
+            agent_bytes: agent.len() as u16,
+            referrer_bytes: referrer.len() as u8,
+            flags,
+        };
+        self.bytes.extend_from_slice(fixed.as_bytes());
+        self.bytes.extend_from_slice(code);
+        self.bytes.extend_from_slice(agent);
+        self.bytes.extend_from_slice(referrer);
+        true
+    }
+
+    /// The clicks, in the order in which they were pushed.
+    pub fn clicks(&self) -> impl Iterator<Item = Click<'_>> {
+        let mut rest = self.bytes.as_slice();
+        std::iter::from_fn(move || {
+            let (fixed, tail) = Fixed::read_from_prefix(rest).ok()?;
+            let (code, tail) = tail.split_at(fixed.code_bytes.into());
+            let (user_agent, tail) = tail.split_at(fixed.agent_bytes.into());
+            let (referrer_host, tail) = tail.split_at(fixed.referrer_bytes.into());
+            rest = tail;
+            Some(Click {
+                link: LinkId(fixed.link),
+                key: Key { domain: DomainId(fixed.domain), code },
+                at: UnixMillis(fixed.at_ms),
+                count: fixed.count,
+                visit: (fixed.flags & HAS_VISIT != 0).then(|| Visit {
+                    address: Ipv6Addr::from(fixed.address).to_canonical(),
+                    user_agent,
+                    referrer_host,
+                    is_head: fixed.flags & IS_HEAD != 0,
+                    is_prefetch: fixed.flags & IS_PREFETCH != 0,
+                    is_fallback: fixed.flags & IS_FALLBACK != 0,
+                }),
+            })
+        })
+    }
+}
+
+impl Default for Chunk {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+const HAS_VISIT: u8 = 1;
+const IS_HEAD: u8 = 1 << 1;
+const IS_PREFETCH: u8 = 1 << 2;
+const IS_FALLBACK: u8 = 1 << 3;
+
+/// The start of a record. The code, the agent and the referrer's host follow it.
+#[derive(FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C, packed)]
+struct Fixed {
+    link: i64,
+    at_ms: u64,
+    domain: i32,
+    count: u32,
+    address: [u8; 16],
+    code_bytes: u16,
+    agent_bytes: u16,
+    referrer_bytes: u8,
+    flags: u8,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn click(user_agent: &[u8]) -> Click<'_> {
+        Click {
+            link: LinkId(7),
+            key: Key { domain: DomainId(2), code: b"promo" },
+            at: UnixMillis(1234),
+            count: 1,
+            visit: Some(Visit {
+                address: "203.0.113.9".parse().unwrap(),
+                user_agent,
+                referrer_host: b"example.org",
+                is_head: true,
+                is_prefetch: false,
+                is_fallback: true,
+            }),
+        }
+    }
+
+    #[test]
+    fn clicks_come_back_as_they_were_pushed() {
+        let clicks = [click(b"Phone/1"), Click { count: 9, visit: None, ..click(b"") }];
+        let mut chunk = Chunk::new();
+        assert!(clicks.iter().all(|click| chunk.push(click)));
+        assert_eq!(chunk.clicks().collect::<Vec<_>>(), clicks);
+    }
+
+    #[test]
+    fn full_chunk_refuses_a_click_and_long_agents_are_cut() {
+        let mut chunk = Chunk::new();
+        let pushed = (0..).take_while(|_| chunk.push(&click(&[b'x'; 9000]))).count();
+        assert_eq!(chunk.clicks().count(), pushed);
+        assert_eq!(chunk.bytes.capacity(), Chunk::BYTES);
+        assert!(chunk.clicks().all(|kept| kept == click(&[b'x'; 512])));
+    }
+}

@@ -1,0 +1,197 @@
+//! Codes: the part of a short URL after the host.
+
+use std::fmt;
+
+use icu_properties::props::{Emoji, ExtendedPictographic, GeneralCategory, GeneralCategoryGroup};
+use icu_properties::{CodePointMapData, CodePointSetData};
+use rand::distr::{Alphanumeric, SampleString};
+
+/// A code that works on the redirect port exactly as it is written.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Code(String);
+
+/// Why an alias is refused.
+#[derive(Debug, Eq, PartialEq, thiserror::Error)]
+pub enum CodeError {
+    #[error("is empty")]
+    Empty,
+    #[error("is longer than {} characters", Code::MAX_CHARS)]
+    TooLong,
+    #[error(
+        "contains {0:?} (U+{point:04X}); use letters, digits, emoji, '-', '_', and inner '.' and '/'",
+        point = u32::from(*.0)
+    )]
+    Character(char),
+    #[error("starts or ends with {0:?}, which is allowed only inside")]
+    Edge(char),
+    #[error("has an empty, '.' or '..' part between slashes, which browsers and proxies rewrite")]
+    Segment,
+    #[error("is reserved for crawlers and browsers")]
+    Reserved,
+}
+
+impl Code {
+    pub const MAX_CHARS: usize = 64;
+    pub const MAX_BYTES: usize = Self::MAX_CHARS * 4;
+
+    /// Accepts an alias unaltered, or says why not.
+    pub fn alias(text: &str) -> Result<Self, CodeError> {
+        if text.chars().nth(Self::MAX_CHARS).is_some() {
+            return Err(CodeError::TooLong);
+        }
+        let chars: Vec<char> = text.chars().collect();
+        let (Some(&first), Some(&last)) = (chars.first(), chars.last()) else {
+            return Err(CodeError::Empty);
+        };
+        if let Some(at) = (0..chars.len()).find(|&at| !is_allowed(&chars, at)) {
+            return Err(CodeError::Character(chars[at]));
+        }
+        if let Some(edge) = [first, last].into_iter().find(|c| matches!(c, '.' | '/')) {
+            return Err(CodeError::Edge(edge));
+        }
+        if text.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return Err(CodeError::Segment);
+        }
+        if matches!(text, "robots.txt" | "favicon.ico") {
+            return Err(CodeError::Reserved);
+        }
+        Ok(Self(text.to_owned()))
+    }
+
+    /// Draws a base62 code from a secure source, long enough that a guess hits
+    /// one of `links` codes at most once in 10,000 tries.
+    pub fn generate(links: u64) -> Self {
+        Self(Alphanumeric.sample_string(&mut rand::rng(), generated_length(links)))
+    }
+
+    /// How a case-insensitive domain spells `code`. Each character is lowered by
+    /// itself, so the result does not depend on what follows it.
+    pub fn lower_case(code: &str) -> impl Iterator<Item = char> {
+        code.chars().flat_map(char::to_lowercase).map(|c| if c == 'ς' { 'σ' } else { c })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+fn generated_length(links: u64) -> usize {
+    const SHORTEST: u32 = 7;
+    const GUESSES_PER_HIT: u128 = 10_000;
+    let mut length = SHORTEST;
+    while 62_u128.pow(length) < u128::from(links) * GUESSES_PER_HIT {
+        length += 1;
+    }
+    length as usize
+}
+
+/// Invisible characters are allowed only where a script or an emoji needs them.
+fn is_allowed(chars: &[char], at: usize) -> bool {
+    const ZERO_WIDTH_NON_JOINER: char = '\u{200C}';
+    const ZERO_WIDTH_JOINER: char = '\u{200D}';
+    let c = chars[at];
+    if c.is_ascii() {
+        return c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '/');
+    }
+    let follows = |test: fn(char) -> bool| at > 0 && test(chars[at - 1]);
+    let category = CodePointMapData::<GeneralCategory>::new().get(c);
+    match c {
+        ZERO_WIDTH_NON_JOINER | ZERO_WIDTH_JOINER => {
+            follows(|before| !before.is_ascii()) && at + 1 < chars.len()
+        }
+        // Tags spell the region of flags such as Scotland's.
+        '\u{E0020}'..='\u{E007F}' => follows(|before| matches!(before, '🏴' | '\u{E0020}'..='\u{E007E}')),
+        // Hangul fillers count as letters but show as blanks.
+        '\u{115F}' | '\u{1160}' | '\u{3164}' | '\u{FFA0}' => false,
+        _ if GeneralCategoryGroup::Mark.contains(category) => at > 0,
+        _ => {
+            c.is_alphanumeric()
+                || CodePointSetData::new::<Emoji>().contains(c)
+                || CodePointSetData::new::<ExtendedPictographic>().contains(c)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aliases_in_any_script_are_kept_as_written() {
+        let longest = "菜".repeat(64);
+        for alias in [
+            "a",
+            "aB3",
+            "api",
+            "admin",
+            "-_",
+            "v1.2",
+            "sale/2026/may",
+            "菜单",
+            "🍕",
+            "हिन्दी",
+            "ส่วนลด",
+            "می\u{200C}خواهم",
+            "❤️",
+            "👩‍👩‍👧",
+            "👍🏽",
+            "🇻🇳",
+            "1️⃣",
+            "🏴󠁧󠁢󠁳󠁣󠁴󠁿",
+            "e\u{301}",
+            &longest,
+        ] {
+            assert_eq!(Code::alias(alias).map(|code| code.0).as_deref(), Ok(alias));
+        }
+    }
+
+    #[test]
+    fn aliases_that_would_not_work_are_refused_with_the_reason() {
+        use CodeError::*;
+        for (alias, reason) in [
+            ("", Empty),
+            (&"a".repeat(65), TooLong),
+            ("a b", Character(' ')),
+            (" a", Character(' ')),
+            ("a?b", Character('?')),
+            ("a#b", Character('#')),
+            ("50%", Character('%')),
+            ("a\0", Character('\0')),
+            ("a\u{200B}b", Character('\u{200B}')),
+            ("a\u{200D}b", Character('\u{200D}')),
+            ("🍕\u{200D}", Character('\u{200D}')),
+            ("a\u{202E}b", Character('\u{202E}')),
+            ("a\u{E0041}", Character('\u{E0041}')),
+            ("\u{3164}", Character('\u{3164}')),
+            ("\u{301}a", Character('\u{301}')),
+            ("菜。", Character('。')),
+            ("a.", Edge('.')),
+            ("/a", Edge('/')),
+            (".well-known/x", Edge('.')),
+            ("a/../b", Segment),
+            ("a/./b", Segment),
+            ("a//b", Segment),
+            ("robots.txt", Reserved),
+            ("favicon.ico", Reserved),
+        ] {
+            assert_eq!(Code::alias(alias), Err(reason), "{alias:?}");
+        }
+    }
+
+    #[test]
+    fn generated_codes_grow_once_guessing_would_pay() {
+        assert_eq!(generated_length(0), 7);
+        assert_eq!(generated_length(352_161_460), 7);
+        assert_eq!(generated_length(352_161_461), 8);
+        assert_eq!(generated_length(30_000_000_000), 9);
+        let code = Code::generate(0);
+        assert_eq!(code.0.len(), 7);
+        assert!(code.0.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    }
+}

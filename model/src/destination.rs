@@ -1,0 +1,246 @@
+//! Destinations: the URLs to which visitors are sent.
+
+use url::Url;
+
+/// A normalised URL that is safe to send as a `Location`.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Destination(Url);
+
+/// The schemes that destinations may have: `http`, `https` and those the operator adds.
+#[derive(Clone, Debug, Default)]
+pub struct Schemes(Vec<String>);
+
+/// Why a destination or a scheme is refused.
+#[derive(Debug, Eq, PartialEq, thiserror::Error)]
+pub enum DestinationError {
+    #[error("is empty")]
+    Empty,
+    #[error("is longer than {} bytes once normalised", Destination::MAX_BYTES)]
+    TooLong,
+    #[error("contains the control character U+{:04X}", u32::from(*.0))]
+    Control(char),
+    #[error("contains a character that is not percent-encoded")]
+    NotEncoded,
+    #[error("is not a whole URL; write it like https://example.com/page")]
+    NotAbsolute,
+    #[error("is not a valid URL: {0}")]
+    Invalid(#[from] url::ParseError),
+    #[error("has the scheme {0:?}, which this server does not allow")]
+    SchemeNotAllowed(String),
+    #[error("has the scheme {0:?}, which is never allowed")]
+    SchemeForbidden(String),
+    #[error("contains a user name or password")]
+    Credentials,
+}
+
+/// These run code in, or read files from, the visitor's own device.
+const FORBIDDEN_SCHEMES: [&str; 4] = ["javascript", "vbscript", "data", "file"];
+
+impl Destination {
+    pub const MAX_BYTES: usize = 32 * 1024;
+
+    /// Normalises a URL as a person would type or paste it.
+    pub fn parse(text: &str, schemes: &Schemes) -> Result<Self, DestinationError> {
+        let text = text.trim();
+        if text.is_empty() {
+            return Err(DestinationError::Empty);
+        }
+        if text.len() > Self::MAX_BYTES {
+            return Err(DestinationError::TooLong);
+        }
+        // The parser would drop tabs and line breaks silently.
+        if let Some(control) = text.chars().find(|c| c.is_control()) {
+            return Err(DestinationError::Control(control));
+        }
+        let url = match scheme_of(text).filter(|scheme| !is_host_and_port(text, scheme)) {
+            Some(scheme) => {
+                schemes.check(scheme)?;
+                Url::parse(text)?
+            }
+            None => parse_bare(text)?,
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(DestinationError::Credentials);
+        }
+        Self::check_stored(url.as_str().as_bytes())?;
+        Ok(Self(url))
+    }
+
+    /// Checks, without parsing it again, that a URL from the database is safe
+    /// in a `Location` field. Plain SQL can store anything.
+    pub fn check_stored(url: &[u8]) -> Result<(), DestinationError> {
+        if url.len() > Self::MAX_BYTES {
+            return Err(DestinationError::TooLong);
+        }
+        let printable = |byte: &u8| (b' '..=b'~').contains(byte);
+        // `fold` has no early exit, which lets the compiler test 16 bytes at once.
+        if !url.iter().fold(true, |all, byte| all & printable(byte)) {
+            return Err(match url.iter().find(|byte| byte.is_ascii_control()) {
+                Some(&control) => DestinationError::Control(control.into()),
+                None => DestinationError::NotEncoded,
+            });
+        }
+        if url.starts_with(b"https://") {
+            return Ok(());
+        }
+        let scheme = str::from_utf8(url).ok().and_then(scheme_of);
+        refuse_forbidden(scheme.ok_or(DestinationError::NotAbsolute)?)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+
+    /// The host of a web URL, in lower case and with no final dot.
+    pub fn web_host(&self) -> Option<&str> {
+        let is_web = matches!(self.0.scheme(), "http" | "https");
+        self.0.host_str().filter(|_| is_web).map(|host| host.trim_end_matches('.'))
+    }
+
+    /// The port, unless it is the scheme's default.
+    pub fn port(&self) -> Option<u16> {
+        self.0.port()
+    }
+}
+
+impl Schemes {
+    /// Allows one more scheme, written like `tel`, `tel:` or `myapp://`.
+    pub fn allow(&mut self, scheme: &str) -> Result<(), DestinationError> {
+        let name = scheme.trim_end_matches([':', '/']);
+        if scheme_of(&format!("{name}:")) != Some(name) {
+            return Err(url::ParseError::RelativeUrlWithoutBase.into());
+        }
+        refuse_forbidden(name)?;
+        self.0.push(name.to_ascii_lowercase());
+        Ok(())
+    }
+
+    fn check(&self, scheme: &str) -> Result<(), DestinationError> {
+        refuse_forbidden(scheme)?;
+        let scheme = scheme.to_ascii_lowercase();
+        if scheme == "http" || scheme == "https" || self.0.contains(&scheme) {
+            Ok(())
+        } else {
+            Err(DestinationError::SchemeNotAllowed(scheme))
+        }
+    }
+}
+
+fn refuse_forbidden(scheme: &str) -> Result<(), DestinationError> {
+    match FORBIDDEN_SCHEMES.iter().find(|name| name.eq_ignore_ascii_case(scheme)) {
+        Some(name) => Err(DestinationError::SchemeForbidden((*name).to_owned())),
+        None => Ok(()),
+    }
+}
+
+fn scheme_of(text: &str) -> Option<&str> {
+    let (scheme, _) = text.split_once(':')?;
+    let valid = scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+        && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
+    valid.then_some(scheme)
+}
+
+/// By the grammar, `example.com:8080/page` has the scheme `example.com`.
+fn is_host_and_port(text: &str, scheme: &str) -> bool {
+    let port = text[scheme.len() + 1..].split(['/', '?', '#']).next();
+    (scheme.contains('.') || scheme == "localhost") && port.is_some_and(|port| port.parse::<u16>().is_ok())
+}
+
+/// Reads `example.com/page` as an `https` URL, but not a word or a relative path.
+fn parse_bare(text: &str) -> Result<Url, DestinationError> {
+    let rest = text.strip_prefix("//").unwrap_or(text);
+    let authority = rest.split(['/', '\\', '?', '#']).next().unwrap_or_default();
+    if authority.starts_with('.') || !authority.trim_end_matches('.').contains(['.', ':']) {
+        return Err(DestinationError::NotAbsolute);
+    }
+    Ok(Url::parse(&format!("https://{rest}"))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DestinationError::*;
+    use super::*;
+
+    fn parse(text: &str) -> Result<String, DestinationError> {
+        Destination::parse(text, &Schemes::default()).map(|url| url.as_str().to_owned())
+    }
+
+    #[test]
+    fn existing_escapes_stay_as_they_are() {
+        let long = format!("https://example.com/{}", "a".repeat(20_000));
+        for url in [
+            "https://example.com/a%20b/",
+            "https://example.com/go?u=https%3A%2F%2Fexample.org%2F%3Fq%3Da%2520b%23top&id=7",
+            "https://example.com/?k=ab%2Bcd%3D&q=x+y",
+            "https://example.com/?print#p2",
+            &long,
+        ] {
+            assert_eq!(parse(url).as_deref(), Ok(url));
+        }
+    }
+
+    #[test]
+    fn typed_urls_are_normalised() {
+        for (typed, normal) in [
+            ("https://example.com/a b/", "https://example.com/a%20b/"),
+            ("https://bücher.example/café?q=ü", "https://xn--bcher-kva.example/caf%C3%A9?q=%C3%BC"),
+            ("example.com/page", "https://example.com/page"),
+            ("example.com:8443/page", "https://example.com:8443/page"),
+            ("localhost:3000", "https://localhost:3000/"),
+            ("192.0.2.1:8080/x", "https://192.0.2.1:8080/x"),
+            ("example.com/?next=https://example.org", "https://example.com/?next=https://example.org"),
+            ("//example.com/page", "https://example.com/page"),
+            ("\u{A0} HTTP://Example.COM:80 \r\n", "http://example.com/"),
+        ] {
+            assert_eq!(parse(typed).as_deref(), Ok(normal));
+        }
+    }
+
+    #[test]
+    fn unsafe_or_partial_urls_are_refused_with_the_reason() {
+        for (text, reason) in [
+            ("  ", Empty),
+            (&*format!("https://example.com/{}", "a".repeat(32 * 1024)), TooLong),
+            (&*format!("https://example.com/{}", "é".repeat(10_000)), TooLong),
+            ("https://example.com/a\r\nSet-Cookie: x", Control('\r')),
+            ("java\tscript:alert(1)", Control('\t')),
+            ("JavaScript:alert(1)", SchemeForbidden("javascript".into())),
+            ("data:text/html,x", SchemeForbidden("data".into())),
+            ("file:///etc/passwd", SchemeForbidden("file".into())),
+            ("tel:+15555550100", SchemeNotAllowed("tel".into())),
+            ("tel:911", SchemeNotAllowed("tel".into())),
+            ("https://user:secret@example.com/", Credentials),
+            ("https://bank.example@example.com/", Credentials),
+            ("alice@example.com", Credentials),
+            ("promo", NotAbsolute),
+            ("/promo.html", NotAbsolute),
+            ("../promo", NotAbsolute),
+            ("#top", NotAbsolute),
+            ("https//example.com", NotAbsolute),
+            ("https://", Invalid(url::ParseError::EmptyHost)),
+        ] {
+            assert_eq!(parse(text), Err(reason), "{text:.60}");
+        }
+    }
+
+    #[test]
+    fn operator_may_allow_schemes_but_not_the_dangerous_ones() {
+        let mut schemes = Schemes::default();
+        schemes.allow("TEL:").unwrap();
+        let url = Destination::parse("tel:+15555550100", &schemes).unwrap();
+        assert_eq!(url.as_str(), "tel:+15555550100");
+        assert_eq!(schemes.allow("javascript"), Err(SchemeForbidden("javascript".into())));
+        assert!(schemes.allow("a b").is_err());
+    }
+
+    #[test]
+    fn stored_urls_cannot_break_out_of_a_header() {
+        let check = |url: &str| Destination::check_stored(url.as_bytes());
+        assert_eq!(check("mailto:a@example.com"), Ok(()));
+        assert_eq!(check("https://example.com/\nX: y"), Err(Control('\n')));
+        assert_eq!(check("https://example.com/é"), Err(NotEncoded));
+        assert_eq!(check(" javascript:x"), Err(NotAbsolute));
+        assert_eq!(check(""), Err(NotAbsolute));
+        assert_eq!(check("DATA:x"), Err(SchemeForbidden("data".into())));
+    }
+}

@@ -1,0 +1,21 @@
+//! The words that every part of onehop shares. No I/O happens here.
+
+#![forbid(unsafe_code)]
+
+mod click;
+mod code;
+mod destination;
+mod ids;
+mod outcome;
+mod published;
+mod ring;
+mod time;
+
+pub use click::{Chunk, Click, Visit};
+pub use code::{Code, CodeError};
+pub use destination::{Destination, DestinationError, Schemes};
+pub use ids::{AccountId, CampaignId, Cursor, DomainId, Installation, LinkId};
+pub use outcome::Outcome;
+pub use published::{Account, Campaign, Domain, Key, Link, RedirectStatus, Schedule, Shared};
+pub use ring::Ring;
+pub use time::UnixMillis;

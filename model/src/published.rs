@@ -1,0 +1,118 @@
+//! What the database publishes to redirect nodes: links, and the rows that many links share.
+
+use crate::{AccountId, CampaignId, DomainId, LinkId, UnixMillis};
+
+/// What a visitor asks for. It names one link for ever.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Key<'a> {
+    pub domain: DomainId,
+    pub code: &'a [u8],
+}
+
+/// All that a redirect needs to know of a link that is not gone.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Link<'a> {
+    pub id: LinkId,
+    pub account: AccountId,
+    pub campaign: Option<CampaignId>,
+    pub destination: &'a [u8],
+    pub fallback: Option<&'a [u8]>,
+    pub schedule: Schedule,
+    pub status: RedirectStatus,
+    pub forward_query: bool,
+}
+
+impl<'a> Link<'a> {
+    /// A link of the default account with no options.
+    pub fn plain(id: LinkId, destination: &'a [u8]) -> Self {
+        Self {
+            id,
+            account: AccountId::DEFAULT,
+            campaign: None,
+            destination,
+            fallback: None,
+            schedule: Schedule::default(),
+            status: RedirectStatus::Found,
+            forward_query: false,
+        }
+    }
+}
+
+/// When a link or campaign works: from its start, up to but not at its expiry.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Schedule {
+    pub starts_at: Option<UnixMillis>,
+    pub expires_at: Option<UnixMillis>,
+}
+
+impl Schedule {
+    #[inline]
+    pub fn has_started(self, now: UnixMillis) -> bool {
+        self.starts_at.is_none_or(|start| now >= start)
+    }
+
+    #[inline]
+    pub fn has_expired(self, now: UnixMillis) -> bool {
+        self.expires_at.is_some_and(|end| now >= end)
+    }
+}
+
+/// The statuses with which a link may redirect.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum RedirectStatus {
+    MovedPermanently = 301,
+    #[default]
+    Found = 302,
+    Temporary = 307,
+    Permanent = 308,
+}
+
+impl RedirectStatus {
+    pub fn from_number(number: i64) -> Option<Self> {
+        [Self::MovedPermanently, Self::Found, Self::Temporary, Self::Permanent]
+            .into_iter()
+            .find(|status| *status as i64 == number)
+    }
+}
+
+/// A row that many links share. One edit of it moves them all.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Shared {
+    Domain(Domain),
+    Account(Account),
+    Campaign(Campaign),
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Domain {
+    pub id: DomainId,
+    /// Lower case, with no port and no final dot. The default domain has none.
+    pub host: Option<Box<[u8]>>,
+    pub root_url: Option<Box<[u8]>>,
+    pub fallback_url: Option<Box<[u8]>>,
+    /// Its codes are stored in lower case, and visitors' codes are lowered to match.
+    pub case_insensitive: bool,
+    pub retired: bool,
+}
+
+impl Domain {
+    /// A domain with no settings.
+    pub const fn plain(id: DomainId) -> Self {
+        Self { id, host: None, root_url: None, fallback_url: None, case_insensitive: false, retired: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Account {
+    pub id: AccountId,
+    pub suspended: bool,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Campaign {
+    pub id: CampaignId,
+    pub schedule: Schedule,
+    pub fallback_url: Option<Box<[u8]>>,
+    pub paused: bool,
+    pub deleted: bool,
+}

@@ -1,0 +1,36 @@
+//! What one worker has done, readable from other threads.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crossbeam::utils::CachePadded;
+
+use crate::http::Status;
+
+/// Only its worker writes here, so an update needs no locked instruction.
+#[derive(Debug, Default)]
+pub struct Counters {
+    answers: CachePadded<[AtomicU64; Status::ALL.len()]>,
+    connections: CachePadded<AtomicU64>,
+}
+
+impl Counters {
+    /// Each status that a worker can send, and how often it has.
+    pub fn answers(&self) -> impl Iterator<Item = (u16, u64)> {
+        Status::ALL.iter().map(|&status| (status.number(), self.answers[status as usize].load(Relaxed)))
+    }
+
+    /// How many connections are open, as of the worker's last tick.
+    pub fn connections(&self) -> u64 {
+        self.connections.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, status: Status) {
+        let counter = &self.answers[status as usize];
+        counter.store(counter.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub(crate) fn set_connections(&self, open: usize) {
+        self.connections.store(open as u64, Relaxed);
+    }
+}

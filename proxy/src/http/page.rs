@@ -1,0 +1,114 @@
+//! The statuses that a worker sends, and its fixed pages. No page repeats anything of the request.
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Status {
+    Ok,
+    MovedPermanently,
+    Found,
+    TemporaryRedirect,
+    PermanentRedirect,
+    BadRequest,
+    NotFound,
+    MethodNotAllowed,
+    Gone,
+    UriTooLong,
+    HeadTooLarge,
+    NotImplemented,
+    Unavailable,
+}
+
+impl Status {
+    pub(crate) const ALL: [Self; 13] = [
+        Self::Ok,
+        Self::MovedPermanently,
+        Self::Found,
+        Self::TemporaryRedirect,
+        Self::PermanentRedirect,
+        Self::BadRequest,
+        Self::NotFound,
+        Self::MethodNotAllowed,
+        Self::Gone,
+        Self::UriTooLong,
+        Self::HeadTooLarge,
+        Self::NotImplemented,
+        Self::Unavailable,
+    ];
+
+    /// The status line, and the fields that always go with it.
+    #[inline]
+    pub(super) fn line(self) -> &'static str {
+        match self {
+            Self::Ok => "HTTP/1.1 200 OK\r\n",
+            Self::MovedPermanently => "HTTP/1.1 301 Moved Permanently\r\n",
+            Self::Found => "HTTP/1.1 302 Found\r\n",
+            Self::TemporaryRedirect => "HTTP/1.1 307 Temporary Redirect\r\n",
+            Self::PermanentRedirect => "HTTP/1.1 308 Permanent Redirect\r\n",
+            Self::BadRequest => "HTTP/1.1 400 Bad Request\r\n",
+            Self::NotFound => "HTTP/1.1 404 Not Found\r\n",
+            Self::MethodNotAllowed => "HTTP/1.1 405 Method Not Allowed\r\nAllow: GET, HEAD\r\n",
+            Self::Gone => "HTTP/1.1 410 Gone\r\n",
+            Self::UriTooLong => "HTTP/1.1 414 URI Too Long\r\n",
+            Self::HeadTooLarge => "HTTP/1.1 431 Request Header Fields Too Large\r\n",
+            Self::NotImplemented => "HTTP/1.1 501 Not Implemented\r\n",
+            Self::Unavailable => "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n",
+        }
+    }
+
+    pub(crate) fn number(self) -> u16 {
+        self.line()["HTTP/1.1 ".len()..][..3].parse().expect("each line has three digits there")
+    }
+}
+
+pub(crate) struct Page {
+    pub(super) status: Status,
+    pub(super) content_type: &'static str,
+    pub(super) body: &'static str,
+}
+
+macro_rules! html {
+    ($status:ident, $title:literal, $text:literal) => {
+        Page {
+            status: Status::$status,
+            content_type: "text/html; charset=utf-8",
+            body: concat!(
+                "<!doctype html><html lang=en><meta name=viewport content=\"width=device-width\">",
+                "<title>",
+                $title,
+                "</title>",
+                "<body style=\"font:1.1em sans-serif;margin:2em\"><h1>",
+                $title,
+                "</h1><p>",
+                $text,
+                "\n",
+            ),
+        }
+    };
+}
+
+impl Page {
+    pub(crate) const HOME: Self =
+        html!(Ok, "Short links", "This address serves short links. Open the whole link that you were sent.");
+    pub(crate) const NOT_FOUND: Self =
+        html!(NotFound, "Link not found", "Check that it is complete. Capital letters may matter.");
+    pub(crate) const GONE: Self = html!(Gone, "Link no longer available", "It has expired or was removed.");
+    pub(crate) const NOT_READY: Self = html!(Unavailable, "Starting up", "Try again in a moment.");
+    pub(super) const BAD_REQUEST: Self = html!(BadRequest, "Bad request", "The request is not valid HTTP.");
+    pub(super) const URI_TOO_LONG: Self = html!(UriTooLong, "Address too long", "The limit is 8 KiB.");
+    pub(super) const HEAD_TOO_LARGE: Self =
+        html!(HeadTooLarge, "Request too large", "Clearing this site's cookies may help.");
+    pub(super) const METHOD_NOT_ALLOWED: Self =
+        html!(MethodNotAllowed, "Method not allowed", "Links answer GET and HEAD.");
+    pub(super) const NOT_IMPLEMENTED: Self =
+        html!(NotImplemented, "Unknown method", "Links answer GET and HEAD.");
+
+    /// Everything is allowed, because some apps show no preview of a link that they may not fetch.
+    pub(crate) const ROBOTS: Self = Self::text(Status::Ok, "User-agent: *\nDisallow:\n");
+    pub(crate) const HEALTHY: Self = Self::text(Status::Ok, "ok\n");
+    pub(crate) const LAGGING: Self = Self::text(Status::Unavailable, "the view lags by more than max_lag\n");
+    pub(crate) const BAD_MAX_LAG: Self =
+        Self::text(Status::BadRequest, "max_lag must be a number of seconds\n");
+
+    const fn text(status: Status, body: &'static str) -> Self {
+        Self { status, content_type: "text/plain; charset=utf-8", body }
+    }
+}

@@ -1,0 +1,128 @@
+//! Writing answers.
+
+use std::io::Write;
+use std::time::{Duration, UNIX_EPOCH};
+
+use httpdate::HttpDate;
+use memchr::memchr;
+use onehop_model::{Link, RedirectStatus, UnixMillis};
+use percent_encoding::{CONTROLS, percent_encode};
+
+use super::request::Persistence;
+use super::{Page, Request, Status};
+
+/// Appends answers to a buffer. Each method returns the status that it wrote.
+pub(super) struct Writer {
+    now: UnixMillis,
+    /// The `Date` field for `now`, formatted once a second.
+    date: [u8; DATE_FIELD.len()],
+}
+
+const DATE_FIELD: &[u8; 37] = b"Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n";
+/// How long a browser may reuse a 301 or 308. For that long it misses edits, and its clicks go uncounted.
+const MAX_AGE_SECONDS: u64 = 90;
+
+impl Writer {
+    pub(super) fn new() -> Self {
+        Self { now: UnixMillis(0), date: *DATE_FIELD }
+    }
+
+    #[inline]
+    pub(super) fn set_time(&mut self, now: UnixMillis) {
+        // httpdate panics after the year 9999.
+        const LAST_SECOND: u64 = 253_402_300_799;
+        if now.0 / 1000 != self.now.0 / 1000 {
+            let date = HttpDate::from(UNIX_EPOCH + Duration::from_secs((now.0 / 1000).min(LAST_SECOND)));
+            let _ = write!(&mut self.date[..], "Date: {date}");
+        }
+        self.now = now;
+    }
+
+    #[inline]
+    pub(super) fn link(&self, out: &mut Vec<u8>, link: &Link<'_>, request: &Request<'_>) -> Status {
+        let (status, cacheable) = match link.status {
+            RedirectStatus::Found => (Status::Found, false),
+            RedirectStatus::Temporary => (Status::TemporaryRedirect, false),
+            RedirectStatus::MovedPermanently => (Status::MovedPermanently, true),
+            RedirectStatus::Permanent => (Status::PermanentRedirect, true),
+        };
+        out.extend_from_slice(status.line().as_bytes());
+        out.extend_from_slice(b"Location: ");
+        let start = out.len();
+        out.extend_from_slice(link.destination);
+        if link.forward_query && !request.query.is_empty() {
+            insert_query(out, start, request.query);
+        }
+        if cacheable {
+            let left = link.schedule.expires_at.map_or(u64::MAX, |end| end.since(self.now) / 1000);
+            out.extend_from_slice(b"\r\nContent-Length: 0\r\nCache-Control: private, max-age=");
+            out.extend_from_slice(itoa::Buffer::new().format(left.min(MAX_AGE_SECONDS)).as_bytes());
+            out.extend_from_slice(b"\r\n");
+        } else {
+            out.extend_from_slice(EMPTY_AND_NOT_CACHEABLE);
+        }
+        self.end_head(out, request.persistence);
+        status
+    }
+
+    /// A 302 to a fallback or root URL.
+    pub(super) fn found(&self, out: &mut Vec<u8>, url: &[u8], persistence: Persistence) -> Status {
+        for piece in [Status::Found.line().as_bytes(), b"Location: ", url, EMPTY_AND_NOT_CACHEABLE] {
+            out.extend_from_slice(piece);
+        }
+        self.end_head(out, persistence);
+        Status::Found
+    }
+
+    pub(super) fn page(
+        &self,
+        out: &mut Vec<u8>,
+        page: &Page,
+        is_head: bool,
+        persistence: Persistence,
+    ) -> Status {
+        let mut length = itoa::Buffer::new();
+        for piece in [
+            page.status.line(),
+            "Content-Type: ",
+            page.content_type,
+            "\r\nContent-Length: ",
+            length.format(page.body.len()),
+            "\r\nCache-Control: no-store\r\n",
+        ] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+        self.end_head(out, persistence);
+        if !is_head {
+            out.extend_from_slice(page.body.as_bytes());
+        }
+        page.status
+    }
+
+    #[inline]
+    fn end_head(&self, out: &mut Vec<u8>, persistence: Persistence) {
+        out.extend_from_slice(&self.date);
+        match persistence {
+            Persistence::Implied => out.extend_from_slice(b"\r\n"),
+            Persistence::Confirmed => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),
+            Persistence::Close => out.extend_from_slice(b"Connection: close\r\n\r\n"),
+        }
+    }
+}
+
+const EMPTY_AND_NOT_CACHEABLE: &[u8] = b"\r\nContent-Length: 0\r\nCache-Control: no-store\r\n";
+
+/// Adds `query` to the URL at `out[start..]`: after its own query, before its fragment.
+fn insert_query(out: &mut Vec<u8>, start: usize, query: &[u8]) {
+    let fragment = memchr(b'#', &out[start..]).map_or(out.len(), |at| start + at);
+    let fragment_bytes = out.len() - fragment;
+    let own = &out[start..fragment];
+    match memchr(b'?', own) {
+        None => out.push(b'?'),
+        Some(mark) if mark + 1 == own.len() || own.ends_with(b"&") => {}
+        Some(_) => out.push(b'&'),
+    }
+    // Only bytes outside ASCII change, which browsers never send raw and a field should not hold.
+    percent_encode(query, CONTROLS).for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+    out[fragment..].rotate_left(fragment_bytes);
+}

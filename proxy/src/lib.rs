@@ -1,0 +1,15 @@
+//! The redirect workers: from sockets to answers and click records.
+//!
+//! `http` is a state machine from bytes and a clock value to bytes. `net` is the
+//! thin shell that runs it on pinned monoio workers.
+
+mod counters;
+mod http;
+mod net;
+mod recorder;
+mod route;
+
+pub use counters::Counters;
+pub use http::{Flow, Responder, Session};
+pub use net::{Driver, DriverChoice, Error, Listeners, Settings, Timeouts, Workers};
+pub use recorder::Recorder;

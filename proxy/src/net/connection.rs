@@ -1,0 +1,138 @@
+//! The task of a connection that stays open.
+//!
+//! No pending operation is ever dropped, since that can lose bytes. A timeout
+//! shuts the socket down instead, which completes the operation.
+
+use std::future::poll_fn;
+use std::os::fd::AsRawFd;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use monoio::io::AsyncReadRent;
+use monoio::net::TcpStream;
+
+use super::deadlines::{Phase, Place};
+use super::socket;
+use super::worker::{Pending, TICK, Worker};
+use crate::{Flow, Session};
+
+pub(super) struct Connection {
+    worker: Rc<Worker>,
+    stream: TcpStream,
+    session: Session,
+    place: Option<Place>,
+    turn: Turn,
+    /// Its last request closely followed the one before, as a load balancer's
+    /// do. A browser asks once and then stays idle.
+    is_busy: bool,
+}
+
+impl Connection {
+    pub(super) fn new(worker: Rc<Worker>, stream: TcpStream, session: Session, pending: &Pending) -> Self {
+        let mut connection =
+            Self { worker, stream, session, place: None, turn: Turn::default(), is_busy: false };
+        // It counts against the limit from now, not from when its task first runs.
+        connection.enter(if pending.flow == Flow::Idle { Phase::Idle } else { Phase::Head }, true);
+        connection
+    }
+
+    pub(super) async fn run(mut self, mut pending: Pending) -> Option<()> {
+        loop {
+            if !pending.unsent.is_empty() {
+                // Boxed, because rare states should not make every idle connection's task larger.
+                Box::pin(self.send_rest(std::mem::take(&mut pending.unsent))).await?;
+            }
+            pending = match pending.flow {
+                Flow::Idle => self.receive(Phase::Idle).await?,
+                Flow::MidHead => self.receive(Phase::Head).await?,
+                Flow::More => self.worker.answer(self.stream.as_raw_fd(), &mut self.session, &[])?,
+                Flow::Close | Flow::Linger => return Box::pin(self.linger()).await,
+            };
+        }
+    }
+
+    #[inline]
+    async fn receive(&mut self, phase: Phase) -> Option<Pending> {
+        self.enter(phase, self.session.progressed());
+        let socket = self.stream.as_raw_fd();
+        let buffer = self.is_busy.then(|| self.worker.read_buffers.borrow_mut().pop()).flatten();
+        let pending = match buffer {
+            Some(buffer) => {
+                let (read, mut buffer) = self.turn.wait(self.stream.read(buffer)).await;
+                let read = read.ok().filter(|bytes| *bytes > 0);
+                let pending = read.and_then(|_| self.worker.answer(socket, &mut self.session, &buffer));
+                buffer.clear();
+                self.worker.read_buffers.borrow_mut().push(buffer);
+                pending
+            }
+            None => {
+                self.turn.wait(self.stream.readable(false)).await.ok()?;
+                self.worker.receive(socket, &mut self.session)
+            }
+        };
+        let waited_ms = self.worker.deadlines.borrow().waited_ms(self.place.as_ref()?);
+        self.is_busy = u128::from(waited_ms) < 2 * TICK.as_millis();
+        pending
+    }
+
+    async fn send_rest(&mut self, unsent: Vec<u8>) -> Option<()> {
+        self.enter(Phase::Sending, true);
+        let mut rest = unsent.as_slice();
+        while !rest.is_empty() {
+            self.turn.wait(self.stream.writable(false)).await.ok()?;
+            rest = &rest[socket::send(self.stream.as_raw_fd(), rest, false).ok()?..];
+        }
+        Some(())
+    }
+
+    async fn linger(&mut self) -> Option<()> {
+        self.enter(Phase::Lingering, true);
+        socket::end_sending(self.stream.as_raw_fd());
+        loop {
+            self.turn.wait(self.stream.readable(false)).await.ok()?;
+            self.worker.discard(self.stream.as_raw_fd()).then_some(())?;
+        }
+    }
+
+    #[inline]
+    fn enter(&mut self, phase: Phase, restart: bool) {
+        self.worker.deadlines.borrow_mut().enter(&mut self.place, self.stream.as_raw_fd(), phase, restart);
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.worker.deadlines.borrow_mut().leave(&mut self.place);
+    }
+}
+
+/// Keeps one task from taking over the worker. On epoll an operation that is
+/// ready does not yield, so a client that always has more to send would.
+#[derive(Default)]
+pub(super) struct Turn {
+    operations: u8,
+}
+
+impl Turn {
+    const MAX_OPERATIONS: u8 = 32;
+
+    #[inline]
+    pub(super) async fn wait<T>(&mut self, operation: impl Future<Output = T>) -> T {
+        if self.operations == Self::MAX_OPERATIONS {
+            // A timer, because monoio runs a task that wakes itself ahead of all the others.
+            Box::pin(monoio::time::sleep(Duration::ZERO)).await;
+            self.operations = 0;
+        }
+        self.operations += 1;
+        let mut operation = pin!(operation);
+        poll_fn(|context| {
+            let poll = operation.as_mut().poll(context);
+            if poll.is_pending() {
+                self.operations = 0;
+            }
+            poll
+        })
+        .await
+    }
+}

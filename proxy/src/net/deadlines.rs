@@ -1,0 +1,150 @@
+//! Timeouts for all of a worker's connections, with no timer for any one of them.
+//!
+//! Each phase has one timeout, so its connections stand in a list in the order
+//! of their deadlines, and only the front ever needs a look.
+
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use dlv_list::{Index, VecList};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// Between requests.
+    pub idle: Duration,
+    /// From the first byte of a head to its last, and for a client to take the answers that are waiting.
+    pub slow: Duration,
+}
+
+/// What a connection waits for. They stand in the order in which they give way when descriptors run short.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Phase {
+    Lingering,
+    Idle,
+    Head,
+    Sending,
+}
+
+pub(super) struct Deadlines {
+    lists: [VecList<Waiting>; 4],
+    timeouts_ms: [u64; 4],
+    /// On a monotonic clock, as of the last tick.
+    now_ms: u64,
+}
+
+/// A connection's place in the lists. It must be given back before the socket is closed.
+pub(super) struct Place {
+    phase: Phase,
+    since_ms: u64,
+    index: Index<Waiting>,
+}
+
+struct Waiting {
+    socket: RawFd,
+    since_ms: u64,
+}
+
+/// Long enough for an answer to cross a slow network and for the client to stop sending.
+const LINGER: Duration = Duration::from_secs(2);
+
+impl Deadlines {
+    pub(super) fn new(timeouts: Timeouts) -> Self {
+        let timeouts = [LINGER, timeouts.idle, timeouts.slow, timeouts.slow];
+        Self {
+            lists: std::array::from_fn(|_| VecList::with_capacity(1024)),
+            timeouts_ms: timeouts.map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX)),
+            now_ms: 0,
+        }
+    }
+
+    /// Starts the timeout of `phase`. If the connection is in that phase already, only `restart` does.
+    #[inline]
+    pub(super) fn enter(&mut self, place: &mut Option<Place>, socket: RawFd, phase: Phase, restart: bool) {
+        if place
+            .as_ref()
+            .is_some_and(|place| place.phase == phase && (!restart || place.since_ms == self.now_ms))
+        {
+            return;
+        }
+        self.leave(place);
+        let index = self.lists[phase as usize].push_back(Waiting { socket, since_ms: self.now_ms });
+        *place = Some(Place { phase, since_ms: self.now_ms, index });
+    }
+
+    pub(super) fn leave(&mut self, place: &mut Option<Place>) {
+        if let Some(place) = place.take() {
+            self.lists[place.phase as usize].remove(place.index);
+        }
+    }
+
+    /// How long the connection has been in its phase, to the nearest tick.
+    #[inline]
+    pub(super) fn waited_ms(&self, place: &Place) -> u64 {
+        self.now_ms - place.since_ms
+    }
+
+    pub(super) fn advance(&mut self, now_ms: u64) {
+        self.now_ms = now_ms;
+    }
+
+    /// Removes a connection whose time is up.
+    pub(super) fn pop_overdue(&mut self) -> Option<RawFd> {
+        self.lists.iter_mut().zip(self.timeouts_ms).find_map(|(list, timeout_ms)| {
+            list.front().filter(|first| self.now_ms - first.since_ms > timeout_ms)?;
+            list.pop_front().map(|first| first.socket)
+        })
+    }
+
+    /// Removes the connection that will be missed least.
+    pub(super) fn pop_least_needed(&mut self) -> Option<RawFd> {
+        self.lists.iter_mut().find_map(VecList::pop_front).map(|first| first.socket)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.lists.iter().map(VecList::len).sum()
+    }
+
+    /// Whether any connection is in the middle of a request or an answer.
+    pub(super) fn any_busy(&self) -> bool {
+        [Phase::Head, Phase::Sending].iter().any(|phase| !self.lists[*phase as usize].is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn deadlines() -> Deadlines {
+        Deadlines::new(Timeouts { idle: Duration::from_secs(60), slow: Duration::from_secs(10) })
+    }
+
+    #[test]
+    fn trickling_does_not_extend_a_head_but_a_request_extends_idleness() {
+        let (mut deadlines, mut trickler, mut visitor) = (deadlines(), None, None);
+        for now_ms in [0, 9_000] {
+            deadlines.advance(now_ms);
+            deadlines.enter(&mut trickler, 1, Phase::Head, false);
+            deadlines.enter(&mut visitor, 2, Phase::Idle, true);
+        }
+        for (now_ms, overdue) in [(10_000, None), (10_001, Some(1)), (69_000, None), (69_001, Some(2))] {
+            deadlines.advance(now_ms);
+            assert_eq!(deadlines.pop_overdue(), overdue);
+        }
+    }
+
+    #[test]
+    fn longest_idle_gives_way_before_any_busy_connection() {
+        let (mut deadlines, mut places) = (deadlines(), [None, None, None]);
+        for (now_ms, socket, phase) in
+            [(0, 0, Phase::Head), (1, 1, Phase::Idle), (2, 2, Phase::Idle), (3, 1, Phase::Idle)]
+        {
+            deadlines.advance(now_ms);
+            deadlines.enter(&mut places[socket as usize], socket, phase, true);
+        }
+        assert_eq!(std::iter::from_fn(|| deadlines.pop_least_needed()).collect::<Vec<_>>(), [2, 1, 0]);
+        // A place that was popped must not remove the connection that now has its slot.
+        deadlines.enter(&mut None, 9, Phase::Idle, true);
+        places.iter_mut().for_each(|place| deadlines.leave(place));
+        assert_eq!(deadlines.len(), 1);
+    }
+}

@@ -1,0 +1,175 @@
+//! One worker: what its connections share, and its tick.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::{AsRawFd, RawFd};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use monoio::time::sleep;
+use onehop_model::UnixMillis;
+
+use super::deadlines::Deadlines;
+use super::{Driver, Settings, accept, socket};
+use crate::{Counters, Flow, Responder, Session};
+
+pub(super) struct Worker {
+    pub(super) deadlines: RefCell<Deadlines>,
+    /// Buffers for busy connections, which wait in a read. The others wait with none.
+    pub(super) read_buffers: RefCell<Vec<Vec<u8>>>,
+    pub(super) max_connections: usize,
+    pub(super) driver: Driver,
+    answering: RefCell<Answering>,
+    input: RefCell<Box<[u8]>>,
+    counters: Arc<Counters>,
+}
+
+struct Answering {
+    responder: Responder,
+    output: Vec<u8>,
+}
+
+/// What is left to do after one round of answers.
+pub(super) struct Pending {
+    pub(super) flow: Flow,
+    /// What the socket had no room for.
+    pub(super) unsent: Vec<u8>,
+}
+
+/// Holds a few dozen pipelined requests, or nearly any head whole.
+const READ_BYTES: usize = 16 * 1024;
+/// Only the pages that reads reach take memory: for most clients, the first.
+const READ_BUFFERS: usize = 1024;
+/// The longest that a click waits in the worker, and the grain of timeouts.
+pub(super) const TICK: Duration = Duration::from_millis(100);
+/// Timeouts are spread over time, so that a crowd that came together does not delay a request when it leaves.
+const HANG_UPS_AT_ONCE: usize = 16;
+/// How long a stopping worker waits for requests under way, and then again for the drain.
+const GRACE: Duration = Duration::from_secs(2);
+
+impl Worker {
+    pub(super) fn new(responder: Responder, counters: Arc<Counters>, settings: &Settings) -> Self {
+        Self {
+            deadlines: RefCell::new(Deadlines::new(settings.timeouts)),
+            read_buffers: RefCell::new((0..READ_BUFFERS).map(|_| Vec::with_capacity(READ_BYTES)).collect()),
+            max_connections: (settings.max_connections / settings.cores.len()).max(1),
+            driver: settings.driver.clone(),
+            answering: RefCell::new(Answering {
+                responder,
+                output: Vec::with_capacity(Responder::OUTPUT_BYTES),
+            }),
+            input: RefCell::new(vec![0; READ_BYTES].into()),
+            counters,
+        }
+    }
+
+    /// Serves until `stop` is set. `started` hears whether serving could begin.
+    pub(super) fn run(
+        self,
+        listeners: Vec<TcpListener>,
+        stop: &AtomicBool,
+        started: impl FnOnce(io::Result<()>),
+    ) {
+        let mut runtime = match self.driver.runtime() {
+            Ok(runtime) => runtime,
+            Err(error) => return started(Err(error)),
+        };
+        let worker = Rc::new(self);
+        runtime.block_on(async {
+            let sockets: Vec<_> = listeners.iter().map(AsRawFd::as_raw_fd).collect();
+            for listener in listeners {
+                match monoio::net::TcpListener::from_std(listener) {
+                    Ok(listener) => drop(monoio::spawn(accept::run(worker.clone(), listener))),
+                    Err(error) => return started(Err(error)),
+                }
+            }
+            started(Ok(()));
+            worker.tick_until(stop).await;
+            // New visitors are refused at once, and do not wait in a queue that nobody reads.
+            sockets.into_iter().for_each(socket::hang_up);
+        });
+        worker.finish();
+    }
+
+    /// Reads what has arrived and answers it. `None` means that the connection has ended.
+    #[inline]
+    pub(super) fn receive(&self, socket: RawFd, session: &mut Session) -> Option<Pending> {
+        let mut input = self.input.borrow_mut();
+        match socket::receive(socket, &mut input) {
+            Ok(0) => None,
+            Ok(bytes) => self.answer(socket, session, &input[..bytes]),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.answer(socket, session, &[]),
+            Err(_) => None,
+        }
+    }
+
+    /// Answers `input`, and sends what the socket takes. `None` means that the connection has ended.
+    #[inline]
+    pub(super) fn answer(&self, socket: RawFd, session: &mut Session, input: &[u8]) -> Option<Pending> {
+        let Answering { responder, output } = &mut *self.answering.borrow_mut();
+        output.clear();
+        let mut flow = responder.respond(session, input, UnixMillis::now(), output);
+        // A full read may have left more behind.
+        if flow == Flow::Close && input.len() == READ_BYTES {
+            flow = Flow::Linger;
+        }
+        let is_last = matches!(flow, Flow::Close | Flow::Linger);
+        let sent = if output.is_empty() { 0 } else { socket::send(socket, output, is_last).ok()? };
+        if sent == output.len() && flow == Flow::Close {
+            socket::end_sending(socket);
+            return None;
+        }
+        Some(Pending { flow, unsent: output[sent..].to_vec() })
+    }
+
+    /// Throws away what has arrived. Returns whether the client may send more.
+    pub(super) fn discard(&self, socket: RawFd) -> bool {
+        match socket::receive(socket, &mut self.input.borrow_mut()) {
+            Ok(bytes) => bytes > 0,
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+        }
+    }
+
+    /// Ends the connection that will be missed least.
+    pub(super) fn make_room(&self) {
+        self.deadlines.borrow_mut().pop_least_needed().into_iter().for_each(socket::hang_up);
+    }
+
+    async fn tick_until(&self, stop: &AtomicBool) {
+        let start = Instant::now();
+        let mut stopping_since = None;
+        loop {
+            let (overdue, busy) = {
+                let mut deadlines = self.deadlines.borrow_mut();
+                deadlines.advance(start.elapsed().as_millis() as u64);
+                let overdue = std::iter::from_fn(|| deadlines.pop_overdue()).take(HANG_UPS_AT_ONCE);
+                let overdue = overdue.map(socket::hang_up).count();
+                self.counters.set_connections(deadlines.len());
+                (overdue, deadlines.any_busy())
+            };
+            self.answering.borrow_mut().responder.tick();
+            if stop.load(Ordering::Relaxed) {
+                self.answering.borrow_mut().responder.begin_closing();
+                if !busy || stopping_since.get_or_insert_with(Instant::now).elapsed() > GRACE {
+                    return;
+                }
+            }
+            sleep(if overdue == HANG_UPS_AT_ONCE { Duration::ZERO } else { TICK }).await;
+        }
+    }
+
+    /// Ends the connections that are left, and hands over the last clicks.
+    fn finish(&self) {
+        while let Some(socket) = self.deadlines.borrow_mut().pop_least_needed() {
+            socket::hang_up(socket);
+        }
+        let (responder, since) = (&mut self.answering.borrow_mut().responder, Instant::now());
+        while !responder.tick() && since.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        responder.give_up_clicks();
+    }
+}

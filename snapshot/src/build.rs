@@ -1,0 +1,201 @@
+//! Writing a snapshot as a stream.
+//!
+//! The size of the index is known only after the last link, so links go
+//! straight to the output and are read back to fill the index. The index and
+//! one buffer are all that a build holds in memory.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use onehop_model::{Key, Shared};
+use tempfile::NamedTempFile;
+use xxhash_rust::xxh3::Xxh3;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::fields::{Fields, put_bytes};
+use crate::header::{HEADER_BYTES, Header};
+use crate::index::{self, BUCKET_BYTES, Bucket};
+use crate::{Entry, Error, Snapshot, Span, folder, mapping, record, tables};
+
+/// Makes one snapshot, in memory or in a [`Folder`](crate::Folder).
+/// Dropping it leaves nothing behind.
+pub struct Builder {
+    header: Header,
+    output: Output,
+    /// Bytes that follow those in `output`.
+    pending: Vec<u8>,
+    record: Vec<u8>,
+    tables: Vec<u8>,
+}
+
+/// Writes of a whole, aligned huge page let the page cache hold the file in
+/// huge pages, which a map then uses as they are.
+const WRITE_BYTES: usize = 2 * 1024 * 1024;
+/// Other files' syncs can wait behind unwritten data, and a new change waits for them.
+const SYNC_EVERY_BYTES: u64 = 16 * 1024 * 1024;
+
+impl Builder {
+    pub fn in_memory(span: Span) -> Self {
+        Self::new(span, None)
+    }
+
+    /// Adds a link. Each key may be added once.
+    pub fn add(&mut self, key: Key<'_>, entry: &Entry<'_>) -> Result<(), Error> {
+        let mut record = std::mem::take(&mut self.record);
+        record.clear();
+        record::encode(&mut record, key, entry);
+        let added = self.add_encoded(&record);
+        self.record = record;
+        added
+    }
+
+    pub fn add_shared(&mut self, row: &Shared) {
+        tables::encode(&mut self.tables, row);
+    }
+
+    /// Writes the index, syncs, verifies, and only then gives the file its name.
+    pub fn finish(mut self) -> Result<Snapshot, Error> {
+        let path = self.output.path().to_owned();
+        self.write_rest().map_err(Error::io(&path))?;
+        let verified = |snapshot: Snapshot| snapshot.verify().map(|()| snapshot);
+        match self.output.file {
+            None => {
+                Snapshot::from_bytes(self.output.memory).and_then(verified).map_err(Error::damaged(&path))
+            }
+            Some(file) => {
+                file.as_file().sync_all().map_err(Error::io(&path))?;
+                let snapshot = verified(Snapshot::open(&path)?).map_err(Error::damaged(&path))?;
+                folder::name(file, snapshot)
+            }
+        }
+    }
+
+    pub(crate) fn new(span: Span, file: Option<NamedTempFile>) -> Self {
+        Self {
+            header: Header::new(span),
+            output: Output { file, memory: Vec::new(), bytes: 0 },
+            pending: vec![0; HEADER_BYTES],
+            record: Vec::new(),
+            tables: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add_encoded(&mut self, record: &[u8]) -> Result<(), Error> {
+        self.header.links += 1;
+        put_bytes(&mut self.pending, record);
+        self.write_whole_pages().map_err(|cause| Error::io(self.output.path())(cause))
+    }
+
+    fn write_whole_pages(&mut self) -> io::Result<()> {
+        while self.pending.len() >= WRITE_BYTES {
+            self.output.append(&self.pending[..WRITE_BYTES])?;
+            self.pending.drain(..WRITE_BYTES);
+        }
+        Ok(())
+    }
+
+    fn write_rest(&mut self) -> io::Result<()> {
+        let links_end = self.output.bytes + self.pending.len() as u64;
+        if links_end > index::MAX_OFFSET {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "a snapshot holds at most 16 TiB"));
+        }
+        self.header.links_bytes = (links_end - HEADER_BYTES as u64).into();
+        self.header.tables_bytes = (self.tables.len() as u64).into();
+
+        let index_bytes = index::buckets_for(self.header.links.get()) as usize * BUCKET_BYTES;
+        let mut index = mapping::scratch(index_bytes)?;
+        let mut checksum = Xxh3::new();
+        let buckets = <[Bucket]>::mut_from_bytes(&mut index).expect("it is a whole number of buckets");
+        self.read_back(links_end, buckets, &mut checksum)?;
+
+        let mut tables = std::mem::take(&mut self.tables);
+        let index_offset = self.header.index_offset().expect("the sections were just written");
+        tables.resize((index_offset - links_end) as usize, 0);
+        for piece in tables.chunks(WRITE_BYTES).chain(index.chunks(WRITE_BYTES)) {
+            checksum.update(piece);
+            self.pending.extend_from_slice(piece);
+            self.write_whole_pages()?;
+        }
+        self.output.append(&self.pending)?;
+
+        self.header.body_checksum = checksum.digest().into();
+        self.header.checksum = self.header.own_checksum().into();
+        self.output.overwrite_start(self.header.as_bytes())
+    }
+
+    /// Passes over the links once more, to index and checksum them.
+    fn read_back(&self, links_end: u64, buckets: &mut [Bucket], checksum: &mut Xxh3) -> io::Result<()> {
+        let mut waiting = VecDeque::with_capacity(index::LOOKAHEAD + 1);
+        // `window` holds the bytes from `offset` on that are read but not yet indexed.
+        let (mut window, mut offset) = (Vec::new(), HEADER_BYTES as u64);
+        while offset + (window.len() as u64) < links_end {
+            let (known, from) = (window.len(), offset + window.len() as u64);
+            match from.checked_sub(self.output.bytes) {
+                Some(start) => window.extend_from_slice(&self.pending[start as usize..]),
+                None => self.output.read_on(from, &mut window)?,
+            }
+            checksum.update(&window[known..]);
+
+            let (mut fields, mut used) = (Fields(&window), 0);
+            while let Some((key, _)) = fields.bytes().and_then(record::split_key) {
+                let hash = index::hash(self.header.seed.get(), key);
+                index::prefetch(buckets, hash);
+                waiting.push_back((hash, offset + used as u64));
+                if waiting.len() > index::LOOKAHEAD
+                    && let Some((hash, offset)) = waiting.pop_front()
+                {
+                    index::insert(buckets, hash, offset);
+                }
+                used = window.len() - fields.0.len();
+            }
+            window.drain(..used);
+            offset += used as u64;
+        }
+        waiting.into_iter().for_each(|(hash, offset)| index::insert(buckets, hash, offset));
+        Ok(())
+    }
+}
+
+/// A temporary file, or else memory.
+struct Output {
+    file: Option<NamedTempFile>,
+    memory: Vec<u8>,
+    bytes: u64,
+}
+
+impl Output {
+    fn path(&self) -> &Path {
+        self.file.as_ref().map_or(Path::new("a snapshot in memory"), NamedTempFile::path)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.bytes += bytes.len() as u64;
+        let Some(file) = &mut self.file else {
+            return self.memory.write_all(bytes);
+        };
+        file.as_file().write_all(bytes)?;
+        if self.bytes.is_multiple_of(SYNC_EVERY_BYTES) {
+            file.as_file().sync_data()?;
+        }
+        Ok(())
+    }
+
+    /// Appends the next piece of what was written, starting at `from`, to `window`.
+    fn read_on(&self, from: u64, window: &mut Vec<u8>) -> io::Result<()> {
+        let (known, length) = (window.len(), (self.bytes - from).min(WRITE_BYTES as u64) as usize);
+        let Some(file) = &self.file else {
+            return window.write_all(&self.memory[from as usize..][..length]);
+        };
+        window.resize(known + length, 0);
+        file.as_file().read_exact_at(&mut window[known..], from)
+    }
+
+    fn overwrite_start(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &self.file {
+            Some(file) => file.as_file().write_all_at(bytes, 0),
+            None => self.memory.as_mut_slice().write_all(bytes),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The open-addressed index from a key to its record.
+//!
+//! A bucket is one cache line of eight slots, filled from the first. A slot is
+//! 0 when empty; otherwise its high 20 bits are the low bits of the key's hash,
+//! and its low 44 bits are the record's offset in the file, which reaches
+//! 16 TiB. The hash's high bits choose the bucket, and a full bucket spills
+//! into the next. There is one bucket for every five links, so most misses end
+//! in the first line that they read.
+
+use onehop_model::Key;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+use zerocopy::little_endian::U64;
+
+pub(crate) type Bucket = [U64; 8];
+
+pub(crate) const BUCKET_BYTES: usize = size_of::<Bucket>();
+pub(crate) const MAX_OFFSET: u64 = (1 << OFFSET_BITS) - 1;
+/// How far a pass over all records prefetches ahead: about the misses that a core can have in flight.
+pub(crate) const LOOKAHEAD: usize = 16;
+const OFFSET_BITS: u32 = 44;
+const LINKS_PER_BUCKET: u64 = 5;
+
+pub(crate) fn buckets_for(links: u64) -> u64 {
+    links / LINKS_PER_BUCKET + 1
+}
+
+#[inline]
+pub(crate) fn hash(seed: u64, key: Key<'_>) -> u64 {
+    // An odd multiplier gives each domain a seed that differs in many bits.
+    let domain = u64::from(key.domain.0.cast_unsigned()).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    xxh3_64_with_seed(key.code, seed ^ domain)
+}
+
+/// The first bucket in which a key with this hash may be.
+#[inline]
+fn home(buckets: &[Bucket], hash: u64) -> usize {
+    ((u128::from(hash) * buckets.len() as u128) >> 64) as usize
+}
+
+/// Starts to load the bucket that `insert` or `find` will read first.
+#[inline]
+pub(crate) fn prefetch(buckets: &[Bucket], hash: u64) {
+    buckets.get(home(buckets, hash)).map(crate::mapping::prefetch);
+}
+
+/// Adds a record. `buckets` must have been sized with `buckets_for`.
+pub(crate) fn insert(buckets: &mut [Bucket], hash: u64, offset: u64) {
+    let mut at = home(buckets, hash);
+    loop {
+        if let Some(slot) = buckets[at].iter_mut().find(|slot| slot.get() == 0) {
+            return slot.set(hash << OFFSET_BITS | offset);
+        }
+        at = (at + 1) % buckets.len();
+    }
+}
+
+/// Offers `check` each offset that may hold the key, until it accepts one.
+#[inline]
+pub(crate) fn find<T>(buckets: &[Bucket], hash: u64, mut check: impl FnMut(u64) -> Option<T>) -> Option<T> {
+    let fingerprint = hash << OFFSET_BITS;
+    let mut at = home(buckets, hash);
+    // Bounded, because a forged index may have no empty slot.
+    for _ in 0..buckets.len() {
+        let bucket = &buckets[at];
+        // A mask, not a search: the slot's place is random, so a branch on it would be mispredicted.
+        let mut matches = 0_u32;
+        for (place, slot) in bucket.iter().enumerate() {
+            matches |= u32::from(slot.get() & !MAX_OFFSET == fingerprint) << place;
+        }
+        while matches != 0 {
+            let offset = bucket[matches.trailing_zeros() as usize].get() & MAX_OFFSET;
+            if offset != 0
+                && let Some(found) = check(offset)
+            {
+                return Some(found);
+            }
+            matches &= matches - 1;
+        }
+        if bucket[7].get() == 0 {
+            break;
+        }
+        at = if at + 1 == buckets.len() { 0 } else { at + 1 };
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_reach_far_past_4_gib_and_full_buckets_wrap_around() {
+        let mut buckets = vec![Bucket::default(); 3];
+        let offsets = (0..12).map(|n| MAX_OFFSET - n);
+        offsets.clone().for_each(|offset| insert(&mut buckets, u64::MAX, offset));
+        for wanted in offsets {
+            assert_eq!(find(&buckets, u64::MAX, |at| (at == wanted).then_some(at)), Some(wanted));
+        }
+    }
+
+    #[test]
+    fn search_of_an_index_with_no_empty_slot_ends() {
+        assert_eq!(find(&[[U64::new(1); 8]; 4], 7, Some), None);
+    }
+}

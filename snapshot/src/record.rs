@@ -1,0 +1,113 @@
+//! The record of one link.
+//!
+//! ```text
+//! length  domain  code  flags                                    a gone link
+//! length  domain  code  flags  id  account  optional…  destination
+//! ```
+//!
+//! `length` counts the rest of the record, and the destination runs to its end.
+//! The optional fields stand in the order of their flags. `flags` is a number
+//! of any size, so there is room for more, and a field that a link does not
+//! use costs it nothing.
+
+use onehop_model::{
+    AccountId, CampaignId, DomainId, Key, Link, LinkId, RedirectStatus, Schedule, UnixMillis,
+};
+
+use crate::fields::{Fields, flag, put_bytes, put_id, put_number};
+
+/// What a snapshot says of a key.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Entry<'a> {
+    Link(Link<'a>),
+    /// The link was deleted or turned off. The code stays taken.
+    Gone,
+}
+
+const GONE: u64 = 1;
+const PERMANENT: u64 = 1 << 1;
+const KEEPS_METHOD: u64 = 1 << 2;
+const FORWARD_QUERY: u64 = 1 << 3;
+const HAS_CAMPAIGN: u64 = 1 << 4;
+const HAS_EXPIRY: u64 = 1 << 5;
+const HAS_START: u64 = 1 << 6;
+const HAS_FALLBACK: u64 = 1 << 7;
+const KNOWN_FLAGS: u64 = (1 << 8) - 1;
+
+/// Appends a record, without its leading length.
+pub(crate) fn encode(out: &mut Vec<u8>, key: Key<'_>, entry: &Entry<'_>) {
+    use RedirectStatus::{MovedPermanently, Permanent, Temporary};
+    put_id(out, key.domain.0);
+    put_bytes(out, key.code);
+    let Entry::Link(link) = entry else {
+        return put_number(out, GONE);
+    };
+    let flags = flag(matches!(link.status, MovedPermanently | Permanent), PERMANENT)
+        | flag(matches!(link.status, Temporary | Permanent), KEEPS_METHOD)
+        | flag(link.forward_query, FORWARD_QUERY)
+        | flag(link.campaign.is_some(), HAS_CAMPAIGN)
+        | schedule_flags(link.schedule)
+        | flag(link.fallback.is_some(), HAS_FALLBACK);
+    put_number(out, flags);
+    put_number(out, link.id.0.cast_unsigned());
+    put_id(out, link.account.0);
+    if let Some(campaign) = link.campaign {
+        put_id(out, campaign.0);
+    }
+    put_schedule(out, link.schedule);
+    if let Some(fallback) = link.fallback {
+        put_bytes(out, fallback);
+    }
+    out.extend_from_slice(link.destination);
+}
+
+/// Splits a record, without its leading length, into its key and the rest.
+#[inline]
+pub(crate) fn split_key(record: &[u8]) -> Option<(Key<'_>, &[u8])> {
+    let mut fields = Fields(record);
+    let key = Key { domain: DomainId(fields.id()?), code: fields.bytes()? };
+    Some((key, fields.0))
+}
+
+/// Reads what follows the key.
+#[inline]
+pub(crate) fn decode(rest: &[u8]) -> Option<Entry<'_>> {
+    let mut fields = Fields(rest);
+    let flags = fields.number().filter(|flags| flags & !KNOWN_FLAGS == 0)?;
+    if flags & GONE != 0 {
+        return Some(Entry::Gone);
+    }
+    Some(Entry::Link(Link {
+        id: LinkId(fields.number()?.cast_signed()),
+        account: AccountId(fields.id()?),
+        campaign: fields.optional(flags & HAS_CAMPAIGN, Fields::id)?.map(CampaignId),
+        schedule: read_schedule(&mut fields, flags)?,
+        fallback: fields.optional(flags & HAS_FALLBACK, Fields::bytes)?,
+        destination: fields.0,
+        status: match (flags & PERMANENT != 0, flags & KEEPS_METHOD != 0) {
+            (false, false) => RedirectStatus::Found,
+            (false, true) => RedirectStatus::Temporary,
+            (true, false) => RedirectStatus::MovedPermanently,
+            (true, true) => RedirectStatus::Permanent,
+        },
+        forward_query: flags & FORWARD_QUERY != 0,
+    }))
+}
+
+pub(crate) fn schedule_flags(schedule: Schedule) -> u64 {
+    flag(schedule.expires_at.is_some(), HAS_EXPIRY) | flag(schedule.starts_at.is_some(), HAS_START)
+}
+
+pub(crate) fn put_schedule(out: &mut Vec<u8>, schedule: Schedule) {
+    for time in [schedule.expires_at, schedule.starts_at].into_iter().flatten() {
+        put_number(out, time.0);
+    }
+}
+
+#[inline]
+pub(crate) fn read_schedule(fields: &mut Fields<'_>, flags: u64) -> Option<Schedule> {
+    Some(Schedule {
+        expires_at: fields.optional(flags & HAS_EXPIRY, Fields::number)?.map(UnixMillis),
+        starts_at: fields.optional(flags & HAS_START, Fields::number)?.map(UnixMillis),
+    })
+}

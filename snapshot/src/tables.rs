@@ -1,0 +1,146 @@
+//! The rows that many links share, in a file and in memory.
+//!
+//! ```text
+//! 1  id  flags  host  root URL  fallback URL      a domain; an absent text is empty
+//! 2  id  flags                                    an account
+//! 3  id  flags  [expiry]  [start]  fallback URL   a campaign
+//! ```
+
+use std::collections::HashMap;
+
+use fxhash::{FxHashMap, FxHashSet};
+use onehop_model::{Account, AccountId, Campaign, CampaignId, Domain, DomainId, Shared};
+
+use crate::fields::{Fields, flag, put_bytes, put_id, put_number};
+use crate::record::{put_schedule, read_schedule, schedule_flags};
+
+/// The newest version of each shared row in a view.
+#[derive(Clone, Debug)]
+pub struct Tables {
+    default_domain: Domain,
+    /// Visitors choose the host, so this map keeps the keyed default hasher.
+    hosts: HashMap<Box<[u8]>, Domain>,
+    suspended: FxHashSet<AccountId>,
+    campaigns: FxHashMap<CampaignId, Campaign>,
+}
+
+impl Tables {
+    pub fn default_domain(&self) -> &Domain {
+        &self.default_domain
+    }
+
+    /// Whether any host is registered. If not, `Host` need not be read.
+    #[inline]
+    pub fn has_hosts(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
+    /// The domain of a host in lower case, with no port and no final dot.
+    #[inline]
+    pub fn domain(&self, host: &[u8]) -> &Domain {
+        self.hosts.get(host).unwrap_or(&self.default_domain)
+    }
+
+    #[inline]
+    pub fn is_suspended(&self, account: AccountId) -> bool {
+        self.suspended.contains(&account)
+    }
+
+    #[inline]
+    pub fn campaign(&self, id: CampaignId) -> Option<&Campaign> {
+        self.campaigns.get(&id)
+    }
+
+    pub(crate) fn new() -> Self {
+        Self {
+            default_domain: Domain::plain(DomainId::DEFAULT),
+            hosts: HashMap::new(),
+            suspended: FxHashSet::default(),
+            campaigns: FxHashMap::default(),
+        }
+    }
+
+    pub(crate) fn apply(&mut self, row: &Shared) {
+        match row {
+            // The schema fixes a domain's host for ever, so no old host is left behind.
+            Shared::Domain(domain) => match &domain.host {
+                Some(host) => drop(self.hosts.insert(host.clone(), domain.clone())),
+                None => self.default_domain = domain.clone(),
+            },
+            Shared::Account(account) if account.suspended => drop(self.suspended.insert(account.id)),
+            Shared::Account(account) => drop(self.suspended.remove(&account.id)),
+            Shared::Campaign(campaign) => drop(self.campaigns.insert(campaign.id, campaign.clone())),
+        }
+    }
+}
+
+const DOMAIN: u64 = 1;
+const ACCOUNT: u64 = 2;
+const CAMPAIGN: u64 = 3;
+
+/// Retired, suspended or deleted.
+const OFF: u64 = 1;
+const CASE_INSENSITIVE: u64 = 1 << 1;
+const PAUSED: u64 = 1 << 2;
+
+/// The kind and id of a row, which a newer row of the same two replaces.
+pub(crate) fn identity(row: &Shared) -> (u64, i32) {
+    match row {
+        Shared::Domain(domain) => (DOMAIN, domain.id.0),
+        Shared::Account(account) => (ACCOUNT, account.id.0),
+        Shared::Campaign(campaign) => (CAMPAIGN, campaign.id.0),
+    }
+}
+
+pub(crate) fn encode(out: &mut Vec<u8>, row: &Shared) {
+    let (kind, id) = identity(row);
+    put_number(out, kind);
+    put_id(out, id);
+    match row {
+        Shared::Domain(domain) => {
+            put_number(out, flag(domain.retired, OFF) | flag(domain.case_insensitive, CASE_INSENSITIVE));
+            for text in [&domain.host, &domain.root_url, &domain.fallback_url] {
+                put_bytes(out, text.as_deref().unwrap_or_default());
+            }
+        }
+        Shared::Account(account) => put_number(out, flag(account.suspended, OFF)),
+        Shared::Campaign(campaign) => {
+            let flags = flag(campaign.deleted, OFF) | flag(campaign.paused, PAUSED);
+            put_number(out, flags | schedule_flags(campaign.schedule));
+            put_schedule(out, campaign.schedule);
+            put_bytes(out, campaign.fallback_url.as_deref().unwrap_or_default());
+        }
+    }
+}
+
+pub(crate) fn decode_all(section: &[u8]) -> Option<Vec<Shared>> {
+    let mut fields = Fields(section);
+    let mut rows = Vec::new();
+    while !fields.0.is_empty() {
+        let (kind, id, flags) = (fields.number()?, fields.id()?, fields.number()?);
+        rows.push(match kind {
+            DOMAIN => Shared::Domain(Domain {
+                id: DomainId(id),
+                host: owned(fields.bytes()?),
+                root_url: owned(fields.bytes()?),
+                fallback_url: owned(fields.bytes()?),
+                case_insensitive: flags & CASE_INSENSITIVE != 0,
+                retired: flags & OFF != 0,
+            }),
+            ACCOUNT => Shared::Account(Account { id: AccountId(id), suspended: flags & OFF != 0 }),
+            CAMPAIGN => Shared::Campaign(Campaign {
+                id: CampaignId(id),
+                schedule: read_schedule(&mut fields, flags)?,
+                fallback_url: owned(fields.bytes()?),
+                paused: flags & PAUSED != 0,
+                deleted: flags & OFF != 0,
+            }),
+            _ => return None,
+        });
+    }
+    Some(rows)
+}
+
+fn owned(text: &[u8]) -> Option<Box<[u8]>> {
+    (!text.is_empty()).then(|| text.into())
+}

@@ -1,0 +1,88 @@
+//! A view: a base snapshot under newer layers. The newest record of a key wins.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use onehop_model::Key;
+
+use crate::{Damage, Entry, Snapshot, Span, Tables};
+
+/// All that a node serves at one moment. It never changes; a change makes a new view.
+#[derive(Clone, Debug)]
+pub struct View {
+    /// The base, then the layers, oldest first. Each starts where the one before it ends.
+    snapshots: Vec<Arc<Snapshot>>,
+    tables: Arc<Tables>,
+    span: Span,
+}
+
+impl View {
+    pub fn new(base: Arc<Snapshot>) -> Result<Self, Damage> {
+        let span = base.span();
+        if span.after.is_some() {
+            return Err(Damage::Gap);
+        }
+        Ok(Self { snapshots: Vec::new(), tables: Arc::new(Tables::new()), span }.pushed(base))
+    }
+
+    /// This view with one more layer, which must start where the view ends.
+    pub fn with_layer(&self, layer: Arc<Snapshot>) -> Result<Self, Damage> {
+        let span = layer.span();
+        if span.installation != self.span.installation || span.after != Some(self.span.cursor.number) {
+            return Err(Damage::Gap);
+        }
+        Ok(self.clone().pushed(layer))
+    }
+
+    /// This view with `merged` in place of `sources`, or `None` if they are no longer part of it.
+    pub fn with_merged(&self, sources: &[Arc<Snapshot>], merged: Arc<Snapshot>) -> Option<Self> {
+        let mut view = self.clone();
+        view.snapshots.splice(self.place_of(sources)?, [merged]);
+        Some(view)
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key<'_>) -> Option<Entry<'_>> {
+        self.snapshots.iter().rev().find_map(|snapshot| snapshot.get(key))
+    }
+
+    #[inline]
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    /// The span of all its snapshots together.
+    #[inline]
+    pub fn span(&self) -> &Span {
+        &self.span
+    }
+
+    /// The base, then the layers, oldest first.
+    pub fn snapshots(&self) -> &[Arc<Snapshot>] {
+        &self.snapshots
+    }
+
+    /// How many records it holds. A link counts once in each snapshot that has it.
+    pub fn records(&self) -> u64 {
+        self.snapshots.iter().map(|snapshot| snapshot.links()).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.snapshots.iter().map(|snapshot| snapshot.as_bytes().len() as u64).sum()
+    }
+
+    fn pushed(mut self, snapshot: Arc<Snapshot>) -> Self {
+        for row in snapshot.shared() {
+            Arc::make_mut(&mut self.tables).apply(row);
+        }
+        self.span = Span { after: None, ..snapshot.span() };
+        self.snapshots.push(snapshot);
+        self
+    }
+
+    fn place_of(&self, sources: &[Arc<Snapshot>]) -> Option<Range<usize>> {
+        let same = |run: &[Arc<Snapshot>]| run.iter().zip(sources).all(|(a, b)| a.checksum() == b.checksum());
+        let start = self.snapshots.windows(sources.len().max(1)).position(same)?;
+        Some(start..start + sources.len())
+    }
+}

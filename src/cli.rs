@@ -1,0 +1,114 @@
+//! The command line, and the configuration file that stands behind it.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
+
+use crate::config::Config;
+use crate::{client, snapshot_tool};
+
+/// A self-hosted URL shortener built around a very fast redirect server.
+#[derive(Parser)]
+#[command(name = "onehop", version, max_term_width = 110)]
+pub(crate) enum Command {
+    /// Run everything on one machine, on an embedded Postgres unless --database-url is given
+    Up(Config),
+    /// Run a redirect node: workers, loader and drain
+    Proxy(Config),
+    /// Run the API
+    Control(Config),
+    #[command(flatten)]
+    Client(client::Command),
+    /// Look at, check or rebuild a node's snapshots
+    #[command(subcommand)]
+    Snapshot(snapshot_tool::Command),
+}
+
+/// A flag beats a variable, which beats the file. An error is one line.
+pub(crate) fn parse() -> Result<Command, String> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let mut matches = Command::command().try_get_matches_from(&arguments).map_err(one_line)?;
+    let (command, given) = innermost(Command::command(), &matches);
+    if let Some(path) = given.try_get_one::<PathBuf>("config").ok().flatten().cloned() {
+        // The file's settings become flags, so that they are read and checked by the same code.
+        let in_file = |cause| format!("in {}: {cause}", path.display());
+        arguments.extend(flags_from_file(&path, &command, given).map_err(in_file)?);
+        matches = Command::command().try_get_matches_from(&arguments).map_err(one_line).map_err(in_file)?;
+    }
+    Command::from_arg_matches(&matches).map_err(one_line)
+}
+
+fn innermost(command: clap::Command, matches: &ArgMatches) -> (clap::Command, &ArgMatches) {
+    match matches.subcommand().and_then(|(name, inner)| Some((command.find_subcommand(name)?.clone(), inner)))
+    {
+        Some((command, inner)) => innermost(command, inner),
+        None => (command, matches),
+    }
+}
+
+/// The flags for those keys of the file that `command` takes and that were not `given` otherwise.
+fn flags_from_file(
+    path: &Path,
+    command: &clap::Command,
+    given: &ArgMatches,
+) -> Result<Vec<OsString>, String> {
+    let text =
+        fs::read_to_string(path).map_err(|cause| format!("{cause}; give --config a TOML file in UTF-8"))?;
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+        format!("line {line} is not valid TOML: {}", error.message().replace('\n', "; "))
+    })?;
+    // One file serves every command, so a key is known if the servers know it.
+    let servers = Config::augment_args(clap::Command::new(""));
+    let known: Vec<_> =
+        servers.get_arguments().filter_map(clap::Arg::get_long).filter(|flag| *flag != "config").collect();
+    let mut flags = Vec::new();
+    for (key, value) in &table {
+        let flag = key.replace('_', "-");
+        if !known.contains(&&*flag) {
+            return Err(format!(
+                "there is no key {key:?}; the keys are {}",
+                known.join(", ").replace('-', "_")
+            ));
+        }
+        let Some(argument) = command.get_arguments().find(|argument| argument.get_long() == Some(&flag))
+        else {
+            continue;
+        };
+        if given
+            .value_source(argument.get_id().as_str())
+            .is_some_and(|source| source != ValueSource::DefaultValue)
+        {
+            continue;
+        }
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let texts = items.iter().map(|item| match item {
+            toml::Value::String(text) => Ok(text.clone()),
+            toml::Value::Array(_) | toml::Value::Table(_) => {
+                Err(format!("{key} must be a value or a list of values"))
+            }
+            other => Ok(other.to_string()),
+        });
+        let joined = texts.collect::<Result<Vec<_>, _>>()?.join(",");
+        flags.extend((!items.is_empty()).then(|| format!("--{flag}={joined}").into()));
+    }
+    Ok(flags)
+}
+
+/// clap's message and its tip, without the usage. Help and the version are printed here.
+fn one_line(error: clap::Error) -> String {
+    use ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand, DisplayVersion};
+    if matches!(error.kind(), DisplayHelp | DisplayVersion | DisplayHelpOnMissingArgumentOrSubcommand) {
+        error.exit();
+    }
+    let text = error.render().to_string();
+    let paragraphs =
+        text.split("\n\n").filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let parts: Vec<_> =
+        paragraphs.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    format!("{}; see --help", parts.join("; ").trim_start_matches("error: "))
+}

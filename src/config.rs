@@ -1,0 +1,151 @@
+//! The servers' settings.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use bytesize::ByteSize;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::SignedDuration;
+use onehop_control::PublicUrl;
+use onehop_model::{Ring, Schemes};
+use onehop_proxy::DriverChoice;
+use onehop_store::DatabaseUrl;
+
+use crate::cores::CoreList;
+
+/// Where the data is.
+#[derive(Args)]
+pub(crate) struct Storage {
+    /// A TOML file with a key for any flag, such as data_dir = "/var/lib/onehop"
+    #[arg(long, env = "ONEHOP_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The folder for snapshots, the spool, the operator key and the embedded Postgres
+    #[arg(long, env = "ONEHOP_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    pub(crate) data_dir: PathBuf,
+
+    /// An external Postgres, as postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full
+    // Kept as text, because clap would print a bad value with its password.
+    #[arg(long, env = "ONEHOP_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
+}
+
+/// Every server takes every setting and uses those of its role, so one file can serve them all.
+#[derive(Args)]
+pub(crate) struct Config {
+    #[command(flatten)]
+    pub(crate) storage: Storage,
+
+    /// Where visitors connect. Repeat it for more addresses
+    #[arg(long, env = "ONEHOP_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    #[arg(value_delimiter = ',', value_parser = address)]
+    pub(crate) listen: Vec<SocketAddr>,
+
+    /// Where the API, health and metrics are served [default: 127.0.0.1:8081; for proxy, 127.0.0.1:8082]
+    #[arg(long, env = "ONEHOP_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    pub(crate) admin_listen: Option<SocketAddr>,
+
+    /// What short URLs start with, such as https://go.example.com [default: the first --listen address]
+    #[arg(long, env = "ONEHOP_PUBLIC_URL", value_name = "URL")]
+    pub(crate) public_url: Option<PublicUrl>,
+
+    /// Allow destinations with this scheme beside http and https, such as tel. Repeat it for more
+    #[arg(long, env = "ONEHOP_ALLOW_SCHEME", value_name = "SCHEME", value_delimiter = ',')]
+    allow_scheme: Vec<String>,
+
+    /// How many workers answer visitors [default: one for each core that is not kept for other work]
+    #[arg(long, env = "ONEHOP_WORKERS", value_name = "N", help_heading = NODE)]
+    pub(crate) workers: Option<NonZeroU16>,
+
+    /// The cores for workers, such as 2-7,10. They may be isolated ones
+    #[arg(long, env = "ONEHOP_CORES", value_name = "LIST", help_heading = NODE)]
+    pub(crate) cores: Option<CoreList>,
+
+    /// The cores for all other work, the embedded Postgres included [default: one in eight]
+    #[arg(long, env = "ONEHOP_BACKGROUND_CORES", value_name = "LIST", help_heading = NODE)]
+    pub(crate) background_cores: Option<CoreList>,
+
+    /// How workers wait for sockets. auto falls back to epoll, and io_uring fails instead
+    #[arg(long, env = "ONEHOP_DRIVER", default_value = "auto", value_parser = driver(), help_heading = NODE)]
+    pub(crate) driver: DriverChoice,
+
+    /// Memory for each worker's clicks on their way to the spool
+    #[arg(long, env = "ONEHOP_RING_SIZE", value_name = "SIZE", default_value = "16MiB", help_heading = NODE)]
+    #[arg(value_parser = |text: &str| size(text, Ring::MIN_BYTES as u64, 4 << 30))]
+    pub(crate) ring_size: u64,
+
+    /// Disk space for clicks on their way to the database
+    #[arg(long, env = "ONEHOP_SPOOL_SIZE", value_name = "SIZE", default_value = "1GiB", help_heading = NODE)]
+    #[arg(value_parser = |text: &str| size(text, 1 << 20, 1 << 50))]
+    pub(crate) spool_size: u64,
+
+    /// How long a connection may stay open between requests
+    #[arg(long, env = "ONEHOP_IDLE_TIMEOUT", value_name = "TIME", default_value = "75s", help_heading = NODE)]
+    #[arg(value_parser = duration)]
+    pub(crate) idle_timeout: Duration,
+
+    /// How long a client may take to send a request's head, or to take its answers
+    #[arg(long, env = "ONEHOP_SLOW_TIMEOUT", value_name = "TIME", default_value = "10s", help_heading = NODE)]
+    #[arg(value_parser = duration)]
+    pub(crate) slow_timeout: Duration,
+
+    /// What this node is called in the database [default: the host name]
+    #[arg(long, env = "ONEHOP_NODE_NAME", value_name = "NAME", help_heading = NODE)]
+    pub(crate) node_name: Option<String>,
+}
+
+pub(crate) const DEFAULT_DATA_DIR: &str = "./onehop-data";
+const NODE: &str = "Redirect node";
+
+impl Storage {
+    pub(crate) fn database_url(&self) -> anyhow::Result<Option<DatabaseUrl>> {
+        let text = self.database_url.as_deref().filter(|text| !text.is_empty());
+        text.map(str::parse).transpose().context("--database-url is not valid")
+    }
+}
+
+impl Config {
+    pub(crate) fn schemes(&self) -> anyhow::Result<Schemes> {
+        let mut schemes = Schemes::default();
+        for scheme in &self.allow_scheme {
+            schemes.allow(scheme).map_err(|_| {
+                anyhow!("--allow-scheme cannot be {scheme:?}; name a scheme such as tel, and not javascript, data or file")
+            })?;
+        }
+        Ok(schemes)
+    }
+}
+
+/// `HOST:PORT`, or `:PORT` for every IPv4 address.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = match text.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        Some(port) => Some((Ipv4Addr::UNSPECIFIED, port).into()),
+        None => text.trim().to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6)),
+    };
+    found.ok_or("write an address and a port, such as 127.0.0.1:8080, 0.0.0.0:80 or [::]:80")
+}
+
+fn driver() -> impl TypedValueParser<Value = DriverChoice> {
+    PossibleValuesParser::new(["auto", "io_uring", "epoll"]).map(|name| match &*name {
+        "io_uring" => DriverChoice::IoUring,
+        "epoll" => DriverChoice::Epoll,
+        _ => DriverChoice::Auto,
+    })
+}
+
+fn size(text: &str, least: u64, most: u64) -> Result<u64, String> {
+    let bytes =
+        text.parse::<ByteSize>().ok().map(|size| size.0).filter(|bytes| (least..=most).contains(bytes));
+    bytes.ok_or_else(|| format!("write a size from {} to {}, such as 64MiB", ByteSize(least), ByteSize(most)))
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse::<SignedDuration>());
+    let positive = signed.ok().filter(SignedDuration::is_positive);
+    positive.map(SignedDuration::unsigned_abs).ok_or("write a time such as 500ms, 30s or 5m")
+}

@@ -1,0 +1,57 @@
+//! The `onehop` binary: commands, configuration and wiring.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod client;
+mod config;
+mod cores;
+mod data_dir;
+mod server;
+mod snapshot_tool;
+
+use std::io;
+use std::process::ExitCode;
+
+use cli::Command;
+use server::Role;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+fn main() -> ExitCode {
+    let command = match cli::parse() {
+        Ok(command) => command,
+        Err(message) => {
+            eprintln!("error: {message}");
+            return ExitCode::from(2);
+        }
+    };
+    // Libraries repeat, with less detail, what our own crates log.
+    let ours = Targets::new().with_target("onehop", Level::INFO).with_default(Level::ERROR);
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    log.finish().with(ours).init();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader of our output, such as `head`, has all that it wants.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", client::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Up(config) => server::run(Role::Up, &config),
+        Command::Proxy(config) => server::run(Role::Proxy, &config),
+        Command::Control(config) => server::run(Role::Control, &config),
+        Command::Client(command) => client::run(command),
+        Command::Snapshot(command) => snapshot_tool::run(command),
+    }
+}

@@ -1,0 +1,52 @@
+//! The start-up lines.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::node::Node;
+use super::{Database, Role, web_address};
+use crate::config::{Config, DEFAULT_DATA_DIR};
+use crate::cores::Placement;
+use crate::data_dir::DataDir;
+
+pub(super) fn print(
+    role: Role,
+    config: &Config,
+    folder: &DataDir,
+    node: Option<(&Node, &Placement)>,
+    admin_url: &str,
+    database: &Database,
+) {
+    let mut lines = Vec::new();
+    if let Some((node, _)) = node {
+        lines.extend(node.addresses().iter().map(|address| ("redirects", format!("http://{address}"))));
+    }
+    lines.push(("admin", admin_url.to_owned()));
+    if let Some((node, Placement { workers, background })) = node {
+        lines.push(("driver", node.driver().to_string()));
+        let count = workers.0.len();
+        let plural = if count == 1 { "" } else { "s" };
+        lines.push(("cores", format!("{count} worker{plural} on {workers}; other work on {background}")));
+    }
+    lines.push(("database", database.to_string()));
+    lines.push(("data", folder.path().display().to_string()));
+
+    let mut text = format!("onehop {} is up\n", env!("CARGO_PKG_VERSION"));
+    lines.iter().for_each(|(name, value)| text += &format!("  {name:<10} {value}\n"));
+    text += &match (role, node) {
+        (Role::Proxy, Some((node, _))) => {
+            format!("Try: curl -i {}/.well-known/onehop/health\n", web_address(node.addresses()[0]))
+        }
+        _ => format!("Try: onehop add https://example.com/{}\n", data_dir_flag(&config.storage.data_dir)),
+    };
+    // A server goes on even if nobody reads its output.
+    let _ = io::stdout().write_all(text.as_bytes());
+}
+
+/// What a client needs to find this server, ready to paste into a shell.
+fn data_dir_flag(path: &Path) -> String {
+    match shlex::try_quote(&path.to_string_lossy()) {
+        Ok(quoted) if path != Path::new(DEFAULT_DATA_DIR) => format!(" --data-dir {quoted}"),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,97 @@
+//! Prometheus metrics. They are read from the parts at each scrape, so a redirect does no work for them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use onehop_clicks::Gauges;
+use onehop_model::UnixMillis;
+use onehop_proxy::Counters;
+use onehop_snapshot::Publisher;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::Registry;
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The parts of a node that can be read from any thread.
+pub(super) struct Readings {
+    pub(super) driver: &'static str,
+    pub(super) counters: Vec<Arc<Counters>>,
+    pub(super) views: Arc<Publisher>,
+    pub(super) clicks: Gauges,
+}
+
+pub(super) fn registry(node: Option<Readings>) -> Registry {
+    let mut registry = Registry::with_prefix("onehop");
+    registry.register("build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    if let Some(node) = node {
+        registry.register("driver", "How the workers wait for sockets", Info::new([("driver", node.driver)]));
+        registry.register_collector(Box::new(node));
+    }
+    registry
+}
+
+pub(super) fn encode(registry: &Registry) -> String {
+    let mut out = String::new();
+    text::encode(&mut out, registry).expect("writing to a string cannot fail");
+    out
+}
+
+impl Collector for Readings {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let mut answers = BTreeMap::<u16, u64>::new();
+        for (status, count) in self.counters.iter().flat_map(|worker| worker.answers()) {
+            *answers.entry(status).or_default() += count;
+        }
+        let mut family = encoder.encode_descriptor(
+            "answers",
+            "Answers on the redirect port.",
+            None,
+            MetricType::Counter,
+        )?;
+        for (status, count) in answers {
+            ConstCounter::new(count).encode(family.encode_family(&[("status", status)])?)?;
+        }
+        for (name, help, count) in [
+            ("clicks_stored", "Clicks that this process stored in the database.", self.clicks.stored()),
+            ("clicks_lost", "Clicks that will never be counted.", self.clicks.lost()),
+        ] {
+            ConstCounter::new(count).encode(encoder.encode_descriptor(
+                name,
+                help,
+                None,
+                MetricType::Counter,
+            )?)?;
+        }
+
+        let connections: u64 = self.counters.iter().map(|worker| worker.connections()).sum();
+        let mut gauges = vec![
+            ("connections", "Open connections on the redirect port.", connections as f64),
+            ("ring_bytes", "Clicks that wait in the rings for the drain.", self.clicks.ring_bytes() as f64),
+            ("spool_bytes", "Clicks that wait on disk for the database.", self.clicks.spool_bytes() as f64),
+        ];
+        if let Some(view) = self.views.current() {
+            let lag_seconds = self.views.lag_ms(UnixMillis::now()) as f64 / 1000.0;
+            gauges.extend([
+                ("view_lag_seconds", "For how long the view may have been missing changes.", lag_seconds),
+                ("view_bytes", "The size of the view.", view.bytes() as f64),
+                ("view_records", "Links in the view, counted once in each snapshot.", view.records() as f64),
+                ("view_layers", "Snapshots on top of the base.", (view.snapshots().len() - 1) as f64),
+            ]);
+        }
+        gauges.into_iter().try_for_each(|(name, help, value)| {
+            ConstGauge::new(value).encode(encoder.encode_descriptor(name, help, None, MetricType::Gauge)?)
+        })
+    }
+}
+
+impl fmt::Debug for Readings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Readings").finish_non_exhaustive()
+    }
+}

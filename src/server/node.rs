@@ -1,0 +1,116 @@
+//! A redirect node: workers, loader and click path, wired together.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use onehop_clicks::Clicks;
+use onehop_loader::{Following, Loader};
+use onehop_proxy::{Driver, Listeners, Settings, Timeouts, Workers};
+use onehop_snapshot::Publisher;
+use onehop_store::{DatabaseUrl, NodeReport};
+
+use super::metrics::Readings;
+use crate::config::Config;
+use crate::cores::Placement;
+use crate::data_dir::{self, DataDir};
+
+/// Its parts stop in the order of these fields, so that no click is left in a ring.
+pub(super) struct Node {
+    workers: Workers,
+    following: Option<Following>,
+    clicks: Clicks,
+    loader: Loader,
+    views: Arc<Publisher>,
+    driver: Driver,
+    addresses: Vec<SocketAddr>,
+}
+
+/// Descriptors that visitors may not have: for snapshots, the spool, the database and the admin port.
+const RESERVED_DESCRIPTORS: u64 = 512;
+/// A first view of a few million links is ready by then. For a larger one, start-up goes on without it.
+const SETTLE_WITHIN: Duration = Duration::from_secs(5);
+
+impl Node {
+    /// Starts to serve the folder's last view, if it has one.
+    pub(super) fn start(config: &Config, folder: &DataDir, placement: &Placement) -> anyhow::Result<Self> {
+        let settings = Settings {
+            cores: placement.workers.0.clone(),
+            driver: Driver::detect(config.driver).map_err(with_remedy)?,
+            timeouts: Timeouts { idle: config.idle_timeout, slow: config.slow_timeout },
+            ring_bytes: config.ring_size.try_into()?,
+            max_connections: descriptors_for_visitors()?.try_into()?,
+        };
+        let listeners = Listeners::bind(&config.listen, settings.cores.len()).map_err(with_remedy)?;
+        let (addresses, views) = (listeners.addresses().to_vec(), Arc::<Publisher>::default());
+        let loader = Loader::open(folder.snapshots(), views.clone());
+        let workers = Workers::start(&settings, listeners, &views).map_err(with_remedy)?;
+        let clicks = Clicks::start(workers.rings(), &folder.spool(), config.spool_size)
+            .map_err(|cause| data_dir::unwritable(&folder.spool(), &cause))?;
+        Ok(Self { workers, following: None, clicks, loader, views, driver: settings.driver, addresses })
+    }
+
+    /// Starts to follow the database and to ship clicks to it.
+    pub(super) fn connect(
+        &mut self,
+        url: &DatabaseUrl,
+        config: &Config,
+        folder: &DataDir,
+    ) -> anyhow::Result<()> {
+        let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        let report = NodeReport {
+            place: format!("{host}:{}", folder.path().display()),
+            name: config.node_name.clone().unwrap_or(host),
+            version: env!("CARGO_PKG_VERSION").into(),
+        };
+        self.following = Some(self.loader.follow(url.clone(), report)?);
+        Ok(self.clicks.ship_to(url.clone())?)
+    }
+
+    /// Waits until the database knows of this node, so that the first link that is created waits for it.
+    pub(super) async fn settle(&self) {
+        if let Some(following) = &self.following {
+            let _ = tokio::time::timeout(SETTLE_WITHIN, following.reported()).await;
+        }
+    }
+
+    pub(super) fn has_view(&self) -> bool {
+        self.views.current().is_some()
+    }
+
+    pub(super) fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    pub(super) fn driver(&self) -> &Driver {
+        &self.driver
+    }
+
+    pub(super) fn readings(&self) -> Readings {
+        Readings {
+            driver: self.driver.name(),
+            counters: self.workers.counters().to_vec(),
+            views: self.views.clone(),
+            clicks: self.clicks.gauges(),
+        }
+    }
+}
+
+/// Raises the limit on open files as far as this process may.
+fn descriptors_for_visitors() -> nix::Result<u64> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    Ok(limit - RESERVED_DESCRIPTORS.min(limit / 2))
+}
+
+fn with_remedy(error: onehop_proxy::Error) -> anyhow::Error {
+    use onehop_proxy::Error::{Listen, NoIoUring, Pin, Start};
+    match &error {
+        Listen { address, cause } => super::cannot_listen(*address, cause, "--listen"),
+        NoIoUring(_) => anyhow!("{error}, or use --driver auto"),
+        Pin(_) => anyhow!("{error}; change --cores"),
+        Start(_) => anyhow!("{error}; try fewer --workers, or --driver epoll"),
+    }
+}

@@ -1,0 +1,136 @@
+//! `onehop snapshot`: the operator's tools for a node's files.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use bytesize::ByteSize;
+use clap::{Args, Subcommand};
+use jiff::Timestamp;
+use onehop_loader::{Loader, RebuildRequest};
+use onehop_snapshot::{FORMAT_VERSION, Folder, Snapshot};
+use serde_json::json;
+
+use crate::config::Storage;
+use crate::data_dir::{self, DataDir};
+use crate::server::Database;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Describe the snapshots of the current view
+    Inspect {
+        #[command(flatten)]
+        target: Target,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check every checksum, record and index entry, and fail if any is wrong
+    Verify(Target),
+    /// Build the view anew from the database, even if that is another installation's.
+    /// If a node is running on the folder, it does so without stopping
+    Rebuild(Storage),
+}
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// One snapshot file, or a folder of them [default: DATA_DIR/snapshots]
+    path: Option<PathBuf>,
+    #[command(flatten)]
+    storage: Storage,
+}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Inspect { target, json } => inspect(&target.open()?, json),
+        Command::Verify(target) => target.open()?.iter().try_for_each(|snapshot| {
+            snapshot.verify().map_err(|damage| anyhow!("{} is refused: {damage}{REMEDY}", name(snapshot)))?;
+            Ok(writeln!(io::stdout(), "{}: ok, {} links", name(snapshot), snapshot.links())?)
+        }),
+        Command::Rebuild(storage) => rebuild(&storage),
+    }
+}
+
+const REMEDY: &str = "; `onehop snapshot rebuild` makes a new view from the database";
+
+impl Target {
+    fn open(&self) -> anyhow::Result<Vec<Arc<Snapshot>>> {
+        let folder = match &self.path {
+            Some(path) if !path.is_dir() => return Ok(vec![Arc::new(Snapshot::open(path)?)]),
+            Some(path) => Folder::new(path.clone()),
+            None => DataDir::at(&self.storage.data_dir).snapshots(),
+        };
+        let view = folder.load().map_err(|error| anyhow!("{error}{REMEDY}"))?;
+        let missing =
+            || format!("there is no view in {}; give the --data-dir of a node", folder.path().display());
+        Ok(view.with_context(missing)?.snapshots().to_vec())
+    }
+}
+
+fn inspect(snapshots: &[Arc<Snapshot>], as_json: bool) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    let Some(newest) = snapshots.last().map(|snapshot| snapshot.span()) else { return Ok(()) };
+    let read_at = Timestamp::from_millisecond(newest.read_at.0.cast_signed()).unwrap_or(Timestamp::MAX);
+    if as_json {
+        let files = snapshots.iter().map(|snapshot| {
+            let (bytes, change) = (snapshot.as_bytes().len(), snapshot.span().cursor.number);
+            json!({"file": name(snapshot), "links": snapshot.links(), "bytes": bytes, "change": change})
+        });
+        let all = json!({
+            "format": FORMAT_VERSION,
+            "installation": newest.installation.to_string(),
+            "change": newest.cursor.number,
+            "read_at": read_at,
+            "files": files.collect::<Vec<_>>(),
+        });
+        return Ok(writeln!(out, "{all:#}")?);
+    }
+    writeln!(out, "format        {FORMAT_VERSION}\ninstallation  {}", newest.installation)?;
+    writeln!(out, "change        {}\nread at       {read_at}\n", newest.cursor.number)?;
+    writeln!(out, "{:>12}  {:>10}  FILE", "LINKS", "SIZE")?;
+    for snapshot in snapshots {
+        let size = ByteSize(snapshot.as_bytes().len() as u64).to_string();
+        writeln!(out, "{:>12}  {size:>10}  {}", snapshot.links(), name(snapshot))?;
+    }
+    Ok(())
+}
+
+fn rebuild(storage: &Storage) -> anyhow::Result<()> {
+    let (external, folder) = (storage.database_url()?, DataDir::create(&storage.data_dir)?);
+    let snapshots = folder.snapshots();
+    if let Some(_lock) = folder.try_lock()? {
+        if external.is_none() && !folder.postgres().exists() {
+            bail!(
+                "{} has no embedded Postgres; give --database-url, or another --data-dir",
+                folder.path().display()
+            );
+        }
+        let database = Database::open(external, &folder)?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            database.ready().await?;
+            anyhow::Ok(Loader::open(snapshots.clone(), Arc::default()).rebuild(&database.url()).await?)
+        })?;
+    } else {
+        let request = RebuildRequest::in_folder(&snapshots);
+        request.make().map_err(|cause| data_dir::unwritable(snapshots.path(), &cause))?;
+        eprintln!(
+            "Asked the running node to rebuild from its own database. Its log says what holds it up, if anything does."
+        );
+        while request.is_pending() {
+            if folder.try_lock()?.is_some() {
+                request.withdraw();
+                bail!("the node stopped before it had rebuilt; run this again");
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+    let view =
+        snapshots.load()?.context("the new view is served, but could not be saved; see the node's log")?;
+    Ok(writeln!(io::stdout(), "Rebuilt the view: {} links, {}.", view.records(), ByteSize(view.bytes()))?)
+}
+
+fn name(snapshot: &Snapshot) -> String {
+    snapshot.path().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy().into_owned()
+}

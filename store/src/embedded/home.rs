@@ -1,0 +1,175 @@
+//! The embedded Postgres's folder, and running programs in it.
+//!
+//! Postgres refuses to run as root, and the user it runs as instead may be
+//! unable to pass through the folders above this one (`/root`, `mktemp -d`).
+//! A socket's path, too, holds only 107 bytes. So the folder is opened once,
+//! and everyone names it `/proc/self/fd/N`, which is short and needs no right
+//! to any folder above.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, Uid, User};
+
+use super::{EmbeddedError, programs};
+use crate::DatabaseUrl;
+
+pub(super) struct Home {
+    path: PathBuf,
+    handle: File,
+    programs: PathBuf,
+    /// The user and group to run as, if we are root.
+    owner: Option<(u32, u32)>,
+}
+
+const USER: &str = "onehop";
+const MAX_LOG_BYTES: u64 = 16 * 1024 * 1024;
+/// Appended to a new cluster's `postgresql.conf`, where an operator can change them.
+const SETTINGS: &str = "
+# Set by onehop.
+listen_addresses = ''
+shared_buffers = 512MB
+max_wal_size = 4GB
+log_checkpoints = off
+log_min_error_statement = panic
+jit = off
+";
+
+impl Home {
+    pub(super) fn prepare(path: &Path) -> Result<Self, EmbeddedError> {
+        let unusable = |cause| EmbeddedError::Folder { path: path.to_owned(), cause };
+        let version =
+            fs::read_to_string(path.join("data/PG_VERSION")).ok().and_then(|text| text.trim().parse().ok());
+        let programs = programs::find(version).ok_or_else(|| {
+            EmbeddedError::NotInstalled(
+                version.map(|major| format!(" {major}, which made this database,")).unwrap_or_default(),
+            )
+        })?;
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        let handle = File::open(path).map_err(unusable)?;
+        let owner = Uid::effective().is_root().then(|| give_away(&handle)).transpose().map_err(unusable)?;
+        let home = Self { path: path.to_owned(), handle, programs, owner };
+        if !path.join("data").try_exists().map_err(unusable)? {
+            let initialised = home.initialise().map_err(unusable)?;
+            initialised
+                .then_some(())
+                .ok_or_else(|| home.failed_to_start(home.last_complaint().unwrap_or_default()))?;
+        }
+        Ok(home)
+    }
+
+    pub(super) fn url(&self) -> DatabaseUrl {
+        DatabaseUrl::of_socket(&self.alias(), USER)
+    }
+
+    pub(super) fn spawn_server(&self) -> io::Result<Child> {
+        let mut command = self.command("postgres")?;
+        command
+            .arg("-D")
+            .arg(self.alias().join("data"))
+            .arg("-k")
+            .arg(self.alias())
+            .args(["-p", "5432"])
+            .spawn()
+    }
+
+    /// The last fatal message in the log.
+    pub(super) fn last_complaint(&self) -> Option<String> {
+        let log = fs::read(self.path.join("log")).ok()?;
+        let message = |line: &str| {
+            let (_, message) =
+                ["FATAL:", "PANIC:", "error:"].iter().find_map(|mark| line.split_once(mark))?;
+            Some(message.trim().replace(&*self.alias().to_string_lossy(), &self.path.to_string_lossy()))
+        };
+        String::from_utf8_lossy(&log).lines().rev().take(10).find_map(message)
+    }
+
+    pub(super) fn failed_to_start(&self, reason: String) -> EmbeddedError {
+        EmbeddedError::Start { reason, log: self.path.join("log") }
+    }
+
+    fn alias(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into()
+    }
+
+    /// Returns whether `initdb` succeeded. The cluster gets its name only when it is whole.
+    fn initialise(&self) -> io::Result<bool> {
+        let unfinished = self.alias().join("data.new");
+        let _ = fs::remove_dir_all(&unfinished);
+        let mut command = self.command("initdb")?;
+        command.args([
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--locale=C.UTF-8",
+            "--data-checksums",
+            "-U",
+            USER,
+            "-D",
+        ]);
+        if !command.arg(&unfinished).status()?.success() {
+            return Ok(false);
+        }
+        let mut settings = append(&unfinished.join("postgresql.conf"))?;
+        settings.write_all(SETTINGS.as_bytes())?;
+        settings.sync_all()?;
+        fs::rename(unfinished, self.alias().join("data"))?;
+        self.handle.sync_all().map(|()| true)
+    }
+
+    #[allow(unsafe_code)]
+    fn command(&self, program: &str) -> io::Result<Command> {
+        let log = append(&self.alias().join("log"))?;
+        if log.metadata()?.len() > MAX_LOG_BYTES {
+            log.set_len(0)?;
+        }
+        let mut command = Command::new(self.programs.join(program));
+        command.current_dir("/").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        // Variables such as PGDATA and PGPORT are meant for some other server.
+        command
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+        // Ctrl-C must not reach it before the last clicks do.
+        command.process_group(0);
+        if let Some((user, group)) = self.owner {
+            let _ = fchown(append(&self.alias().join("log"))?, Some(user), Some(group));
+            command.uid(user).gid(group);
+        }
+        let (folder, parent) = (self.handle.as_raw_fd(), Pid::this());
+        // SAFETY: between fork and exec the closure makes only system calls and
+        // allocates nothing. `folder` is open, since `self` outlives every spawn.
+        unsafe {
+            command.pre_exec(move || {
+                fcntl(BorrowedFd::borrow_raw(folder), FcntlArg::F_SETFD(FdFlag::empty()))?;
+                // This runs after the change of user, which would have cleared the signal.
+                set_pdeathsig(Signal::SIGINT)?;
+                if Pid::parent() == parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+            });
+        }
+        Ok(command)
+    }
+}
+
+/// The folder may belong to another user, whose links root must not follow.
+fn append(path: &Path) -> io::Result<File> {
+    OpenOptions::new().create(true).append(true).mode(0o600).custom_flags(OFlag::O_NOFOLLOW.bits()).open(path)
+}
+
+/// Returns the folder's unprivileged owner, after giving it one if it has none.
+fn give_away(folder: &File) -> io::Result<(u32, u32)> {
+    let metadata = folder.metadata()?;
+    if metadata.uid() != 0 {
+        return Ok((metadata.uid(), metadata.gid()));
+    }
+    let user = ["postgres", "nobody"].into_iter().find_map(|name| User::from_name(name).ok().flatten());
+    let user = user.ok_or_else(|| io::Error::other("there is no user postgres or nobody to run it as"))?;
+    fchown(folder, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+    Ok((user.uid.as_raw(), user.gid.as_raw()))
+}

@@ -1,0 +1,55 @@
+//! Database errors, as one line that names the cause.
+
+use tokio_postgres::error::SqlState;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Trying again later may work.
+    #[error("the database cannot be reached: {0}")]
+    Unavailable(String),
+    #[error("the database has no onehop tables yet")]
+    NotMigrated,
+    #[error("the database refused: {0}")]
+    Refused(String),
+    #[error("the database cannot be migrated: {0}")]
+    Migration(String),
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(reply) = error.as_db_error() else {
+            let is_io = std::error::Error::source(&error).is_none_or(|cause| cause.is::<std::io::Error>());
+            return if is_io { Self::Unavailable(causes(&error)) } else { Self::Refused(causes(&error)) };
+        };
+        // Connection faults, conflicts, lack of resources, and shutdowns.
+        const PASSING_CLASSES: [&str; 4] = ["08", "40", "53", "57"];
+        let (state, message) = (reply.code(), reply.message().to_owned());
+        if *state == SqlState::UNDEFINED_TABLE {
+            Self::NotMigrated
+        } else if *state == SqlState::READ_ONLY_SQL_TRANSACTION
+            || PASSING_CLASSES.iter().any(|class| state.code().starts_with(class))
+        {
+            Self::Unavailable(message)
+        } else {
+            Self::Refused(message)
+        }
+    }
+}
+
+impl From<deadpool_postgres::PoolError> for Error {
+    fn from(error: deadpool_postgres::PoolError) -> Self {
+        match error {
+            deadpool_postgres::PoolError::Backend(error) => error.into(),
+            deadpool_postgres::PoolError::Timeout(_) => {
+                Self::Unavailable("no connection was made in time".into())
+            }
+            other => Self::Unavailable(other.to_string()),
+        }
+    }
+}
+
+/// An error with its causes, which tokio-postgres leaves out of its own message.
+pub(crate) fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(|error| error.to_string().replace('\n', " ")).collect::<Vec<_>>().join(": ")
+}
