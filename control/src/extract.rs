@@ -6,6 +6,7 @@ use axum::http::{StatusCode, header};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::Problem;
 
@@ -20,7 +21,7 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Body<T
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        parse(&read_body(request, LIMIT).await?).map(Self)
+        parse_object(&read_body(request, LIMIT).await?).map(Self)
     }
 }
 
@@ -39,6 +40,15 @@ pub(crate) async fn read_body(request: Request, limit: usize) -> Result<Bytes, P
         Some(_) => Problem::new(StatusCode::BAD_REQUEST, "the body was cut off"),
         None => too_large(),
     })
+}
+
+/// serde would also take an array for a struct, and fill its fields by position.
+pub(crate) fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Problem> {
+    let text: &RawValue = parse(json)?;
+    if !text.get().starts_with('{') {
+        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "expected an object, in braces"));
+    }
+    parse(json)
 }
 
 pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Problem> {

@@ -54,7 +54,7 @@ pub(super) async fn many(
 ) -> Result<Json<Vec<Item>>, Problem> {
     let body = extract::read_body(request, MAX_BATCH_BYTES).await?;
     let Batch(items) = extract::parse(&body)?;
-    let wishes = items.iter().map(|item| extract::parse(item.get().as_bytes())).collect();
+    let wishes = items.iter().map(|item| extract::parse_object(item.get().as_bytes())).collect();
     let results = create(&api, &caller, wishes).await?.into_iter();
     Ok(Json(
         results.map(|result| result.map_or_else(|error| Item::Failed { error }, Item::Created)).collect(),

@@ -121,7 +121,7 @@ impl Turn {
     pub(super) async fn wait<T>(&mut self, operation: impl Future<Output = T>) -> T {
         if self.operations == Self::MAX_OPERATIONS {
             // A timer, because monoio runs a task that wakes itself ahead of all the others.
-            Box::pin(monoio::time::sleep(Duration::ZERO)).await;
+            monoio::time::sleep(Duration::ZERO).await;
             self.operations = 0;
         }
         self.operations += 1;

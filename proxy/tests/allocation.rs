@@ -1,0 +1,89 @@
+//! A real worker on real sockets, under an allocator that counts. It counts
+//! on threads named as workers are, so this file must keep to one test.
+
+#![allow(unsafe_code)]
+
+#[allow(dead_code)]
+mod fixture;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use onehop_proxy::{Driver, DriverChoice, Listeners, Settings, Timeouts, Workers};
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+thread_local!(static IS_WORKER: Cell<Option<bool>> = const { Cell::new(None) });
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if IS_WORKER.get().is_none() {
+            let mut name = [0_u8; 16];
+            // SAFETY: the kernel writes at most 16 bytes.
+            unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+            // A new thread allocates before it has its name.
+            IS_WORKER.set(name.starts_with(b"worker-").then_some(true));
+        }
+        ALLOCATIONS.fetch_add(u64::from(IS_WORKER.get() == Some(true)), SeqCst);
+        // SAFETY: the caller keeps `alloc`'s contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps `dealloc`'s contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[test]
+fn keep_alive_redirect_allocates_nothing() {
+    for choice in [DriverChoice::IoUring, DriverChoice::Epoll] {
+        let settings = Settings {
+            cores: vec![core_affinity::get_core_ids().unwrap()[0].id],
+            driver: Driver::detect(choice).unwrap(),
+            timeouts: Timeouts { idle: Duration::from_secs(60), slow: Duration::from_secs(60) },
+            // The smallest ring and no drain, so that a full ring is covered too.
+            ring_bytes: 0,
+            max_connections: 100,
+        };
+        let listeners = Listeners::bind(&["127.0.0.1:0".parse().unwrap()], 1).unwrap();
+        let mut client = TcpStream::connect(listeners.addresses()[0]).unwrap();
+        let (at_start, publisher) = (ALLOCATIONS.load(SeqCst), fixture::publisher());
+        let workers = Workers::start(&settings, listeners, &publisher).unwrap();
+        let mut lines = BufReader::new(client.try_clone().unwrap()).lines().map(Result::unwrap);
+        let mut visit = |times: usize| {
+            for target in
+                ["/promo", "/forward?x=1", "/%E8%8F%9C%E5%8D%95).", "http://ANY.example:80/CAF%C3%89"]
+                    .repeat(times)
+            {
+                let request = format!(
+                    "GET {target} HTTP/1.1\r\nHost: s.example\r\nUser-Agent: Phone/1\r\nReferer: https://example.org/\r\n\r\n"
+                );
+                client.write_all(request.as_bytes()).unwrap();
+                let head: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
+                assert_eq!(head[0], "HTTP/1.1 302 Found");
+            }
+        };
+        visit(5);
+        let before = ALLOCATIONS.load(SeqCst);
+        assert!(before > at_start, "the worker's set-up must have been counted");
+        visit(2500);
+        assert_eq!(ALLOCATIONS.load(SeqCst) - before, 0, "on {choice:?}");
+        // Stopping waits for the ring to take the last counts.
+        std::thread::scope(|scope| {
+            let ring = workers.rings()[0].clone();
+            let stopping = scope.spawn(|| drop(workers));
+            while !stopping.is_finished() {
+                ring.drain(|_| {});
+            }
+        });
+    }
+}

@@ -1,0 +1,105 @@
+//! A Postgres of the test's own, which onehop sees as an external one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use onehop_store::Embedded;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio_postgres::{NoTls, SimpleQueryMessage};
+
+pub(crate) struct Postgres {
+    running: Option<Embedded>,
+    folder: TempDir,
+}
+
+/// A session for plain SQL.
+pub(crate) struct Sql {
+    client: tokio_postgres::Client,
+    runtime: Runtime,
+}
+
+impl Postgres {
+    pub(crate) fn new() -> Self {
+        let mut postgres = Self { running: None, folder: TempDir::new().unwrap() };
+        postgres.start();
+        postgres
+    }
+
+    pub(crate) fn start(&mut self) {
+        let running = Embedded::start(&self.path()).unwrap();
+        runtime().block_on(running.ready()).unwrap();
+        self.running = Some(running);
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.running = None;
+    }
+
+    /// Kills it in the middle of whatever it is doing, and leaves it dead.
+    pub(crate) fn kill(&mut self) {
+        Self::kill_in(&self.path());
+        self.stop();
+    }
+
+    pub(crate) fn kill_in(folder: &Path) {
+        kill(Self::process_in(folder).unwrap(), Signal::SIGKILL).unwrap();
+    }
+
+    pub(crate) fn process_in(folder: &Path) -> Option<Pid> {
+        let text = fs::read_to_string(folder.join("data/postmaster.pid")).ok()?;
+        text.lines().next()?.parse().ok().map(Pid::from_raw)
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.folder.path().join("postgres")
+    }
+
+    pub(crate) fn url(&self) -> String {
+        self.url_of("postgres")
+    }
+
+    pub(crate) fn url_of(&self, database: &str) -> String {
+        format!("postgres://onehop@/{database}?host={}", self.path().display())
+    }
+
+    pub(crate) fn sql(&self) -> Sql {
+        Sql::connect(&self.url())
+    }
+}
+
+impl Sql {
+    pub(crate) fn connect(url: &str) -> Self {
+        let runtime = runtime();
+        let (client, connection) = runtime.block_on(tokio_postgres::connect(url, NoTls)).unwrap();
+        runtime.spawn(connection);
+        Self { client, runtime }
+    }
+
+    /// Returns the first value of the last row, or the server's complaint.
+    pub(crate) fn try_run(&self, sql: &str) -> Result<String, String> {
+        let messages = self.runtime.block_on(self.client.simple_query(sql));
+        let messages =
+            messages.map_err(|error| error.as_db_error().map_or(error.to_string(), |e| e.to_string()))?;
+        let value = messages.iter().rev().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0),
+            _ => None,
+        });
+        Ok(value.unwrap_or_default().to_owned())
+    }
+
+    #[track_caller]
+    pub(crate) fn run(&self, sql: &str) -> String {
+        self.try_run(sql).unwrap()
+    }
+
+    pub(crate) fn total_clicks(&self) -> u64 {
+        self.run("SELECT coalesce(sum(total), 0) FROM link_totals").parse().unwrap()
+    }
+}
+
+fn runtime() -> Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}

@@ -1,0 +1,213 @@
+//! Running the binary, and calling its API.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use ureq::http::{HeaderMap, Request};
+
+use super::{Sql, Visitor, wait_until};
+
+/// A server on ports of the system's choosing, in a folder of its own.
+pub(crate) struct Server {
+    process: Option<Child>,
+    pub(crate) home: Arc<TempDir>,
+    pub(crate) arguments: Vec<String>,
+    pub(crate) banner: String,
+    agent: ureq::Agent,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) text: String,
+    pub(crate) json: Value,
+}
+
+/// The binary, with none of the developer's own settings.
+pub(crate) fn onehop(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_onehop"));
+    command.current_dir(folder).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    command
+}
+
+/// Runs a command to its end: its output if it succeeds, and its complaint if not.
+pub(crate) fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap().trim_end().to_owned();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+impl Server {
+    /// `onehop up` on an embedded Postgres.
+    pub(crate) fn up() -> Self {
+        Self::start(&["up"])
+    }
+
+    pub(crate) fn start(arguments: &[&str]) -> Self {
+        let mut server = Self::prepare(arguments);
+        server.restart();
+        server
+    }
+
+    pub(crate) fn prepare(arguments: &[&str]) -> Self {
+        let ports = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"];
+        Self {
+            process: None,
+            home: Arc::new(TempDir::new().unwrap()),
+            arguments: arguments.iter().chain(&ports).map(|text| text.to_string()).collect(),
+            banner: String::new(),
+            agent: ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into(),
+        }
+    }
+
+    /// Stops it if it runs, and starts it on the same folder.
+    pub(crate) fn restart(&mut self) {
+        self.stop();
+        self.launch(onehop(self.home.path()));
+    }
+
+    /// Starts it through `command`, and returns when it has printed its start-up lines.
+    pub(crate) fn launch(&mut self, mut command: Command) {
+        let log = File::create(self.home.path().join("log")).unwrap();
+        let mut process = command.args(&self.arguments).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap());
+        (self.process, self.banner) = (Some(process), String::new());
+        while !self.banner.contains("Try: ") {
+            assert!(lines.read_line(&mut self.banner).unwrap() > 0, "it did not start");
+        }
+    }
+
+    pub(crate) fn stop(&mut self) {
+        if let Some(status) = self.signal(Signal::SIGTERM) {
+            assert!(status.success(), "{status}");
+        }
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+
+    fn signal(&mut self, signal: Signal) -> Option<std::process::ExitStatus> {
+        let mut process = self.process.take()?;
+        kill(Pid::from_raw(process.id() as i32), signal).unwrap();
+        process.wait().ok()
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub(crate) fn data(&self) -> PathBuf {
+        self.home.path().join("onehop-data")
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_log(&self, text: &str) {
+        wait_until(|| self.log().contains(text));
+    }
+
+    /// What a start-up line says after its name.
+    pub(crate) fn line(&self, name: &str) -> &str {
+        self.banner.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap().trim()
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.line("redirects").trim_start_matches("http://").parse().unwrap()
+    }
+
+    /// A session with its embedded Postgres.
+    pub(crate) fn sql(&self) -> Sql {
+        Sql::connect(&format!("postgres://onehop@/postgres?host={}", self.data().join("postgres").display()))
+    }
+
+    /// Runs a command beside the server.
+    pub(crate) fn cli(&self, arguments: &[&str]) -> Result<String, String> {
+        run(onehop(self.home.path()).args(arguments))
+    }
+
+    pub(crate) fn key(&self) -> String {
+        fs::read_to_string(self.data().join("admin.key")).unwrap().trim().to_owned()
+    }
+
+    /// Any request to the admin port.
+    pub(crate) fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.line("admin")));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let (head, mut body) = self.agent.run(request.body(body).unwrap()).unwrap().into_parts();
+        let text =
+            String::from_utf8_lossy(&body.with_config().limit(u64::MAX).read_to_vec().unwrap()).into_owned();
+        Reply {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            json: serde_json::from_str(&text).unwrap_or_default(),
+            text,
+        }
+    }
+
+    /// `route` is like `POST /urls`. A null body is no body.
+    pub(crate) fn api_as(&self, key: &str, route: &str, body: Value) -> Reply {
+        let (method, path) = route.split_once(' ').unwrap();
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let headers = [("Authorization", &*format!("Bearer {key}")), ("Content-Type", "application/json")];
+        self.request(method, &format!("/api/v1{path}"), &headers, body.as_bytes())
+    }
+
+    pub(crate) fn api(&self, route: &str, body: Value) -> Reply {
+        self.api_as(&self.key(), route, body)
+    }
+
+    /// The reply to a call that must succeed.
+    #[track_caller]
+    pub(crate) fn ok(&self, route: &str, body: Value) -> Value {
+        let reply = self.api(route, body);
+        assert!(reply.status < 300, "{route}: {}", reply.text);
+        reply.json
+    }
+
+    #[track_caller]
+    pub(crate) fn add(&self, alias: &str, url: &str) {
+        assert_eq!(self.ok("POST /urls", json!({"alias": alias, "original_url": url}))["live"], true);
+    }
+
+    /// What a new visitor gets, like `302 https://example.com/` or `404`.
+    pub(crate) fn visit(&self, target: &str) -> String {
+        Visitor::connect(self.address()).get(target)
+    }
+
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        let text = self.request("GET", "/metrics", &[], b"").text;
+        text.lines().find_map(|line| line.strip_prefix(&format!("onehop_{name} "))).unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        if std::thread::panicking() {
+            eprintln!("The log of {:?}:\n{}", self.arguments, self.log());
+        }
+    }
+}
+
+impl Reply {
+    /// Checks that this is a problem with `status`, whose detail holds `words`.
+    #[track_caller]
+    pub(crate) fn assert_problem(&self, status: u16, words: &str) {
+        assert_eq!((self.status, &self.json["status"]), (status, &json!(status)), "{}", self.text);
+        assert_eq!(self.headers["content-type"], "application/problem+json");
+        assert!(self.json["detail"].as_str().unwrap().contains(words), "{}", self.text);
+    }
+}

@@ -1,0 +1,112 @@
+//! Clients of the redirect port.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use super::{PATIENCE, wait_until};
+
+pub(crate) struct Visitor(BufReader<TcpStream>);
+
+#[derive(Debug)]
+pub(crate) struct Answer {
+    pub(crate) status: u16,
+    pub(crate) head: String,
+    pub(crate) body: Vec<u8>,
+}
+
+impl Visitor {
+    pub(crate) fn connect(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    pub(crate) fn stream(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    pub(crate) fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.stream().write_all(bytes.as_ref()).unwrap();
+    }
+
+    /// The next answer, or `None` if the server has closed in good order.
+    pub(crate) fn read(&mut self, with_body: bool) -> Option<Answer> {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if self.0.read_line(&mut head).unwrap() == 0 {
+                assert_eq!(head, "");
+                return None;
+            }
+        }
+        let mut answer = Answer { status: head[9..12].parse().unwrap(), head, body: Vec::new() };
+        answer
+            .body
+            .resize(if with_body { answer.field("Content-Length").unwrap().parse().unwrap() } else { 0 }, 0);
+        self.0.read_exact(&mut answer.body).unwrap();
+        Some(answer)
+    }
+
+    /// `target` is a path, or a host and a path like `go.example/promo`.
+    pub(crate) fn fetch(&mut self, target: &str) -> Answer {
+        let (host, path) = target.split_at(target.find('/').unwrap());
+        self.send(format!(
+            "GET {path} HTTP/1.1\r\nHost: {}\r\n\r\n",
+            if host.is_empty() { "127.0.0.1" } else { host }
+        ));
+        self.read(true).unwrap()
+    }
+
+    /// The status, and the `Location` if there is one.
+    pub(crate) fn get(&mut self, target: &str) -> String {
+        let answer = self.fetch(target);
+        format!("{} {}", answer.status, answer.field("Location").unwrap_or_default()).trim_end().to_owned()
+    }
+}
+
+impl Answer {
+    pub(crate) fn field(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+}
+
+/// A visitor who asks for one link over and over, and insists on the right answer.
+pub(crate) struct Load {
+    served: Arc<AtomicU64>,
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl Load {
+    pub(crate) fn start(address: SocketAddr, target: &'static str, expected: &'static str) -> Self {
+        let (served, stop) = (Arc::<AtomicU64>::default(), Arc::<AtomicBool>::default());
+        let (count, stopped, start) = (served.clone(), stop.clone(), Instant::now());
+        let thread = thread::spawn(move || {
+            while !stopped.load(SeqCst) && start.elapsed() < PATIENCE {
+                let mut visitor = Visitor::connect(address);
+                for _ in 0..50 {
+                    assert_eq!(visitor.get(target), expected);
+                    count.fetch_add(1, SeqCst);
+                }
+            }
+        });
+        Self { served, stop, thread }
+    }
+
+    /// Waits until this many more redirects have been served.
+    pub(crate) fn serve(&self, more: u64) {
+        let goal = self.served.load(SeqCst) + more;
+        wait_until(|| self.served.load(SeqCst) >= goal || self.thread.is_finished());
+    }
+
+    /// Returns how many redirects were served.
+    pub(crate) fn finish(self) -> u64 {
+        self.stop.store(true, SeqCst);
+        self.thread.join().unwrap();
+        self.served.load(SeqCst)
+    }
+}
