@@ -5,7 +5,7 @@
 //! checksum, so damage costs only the batches that it touches.
 
 use memchr::memmem;
-use onehop_model::{Click, DomainId, Installation, LinkId};
+use onehop_model::{Click, DomainId, Installation, LinkId, UnixMillis};
 use onehop_store::LinkCount;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
@@ -63,6 +63,7 @@ const CHECKSUM_END: usize = 16;
 #[repr(C)]
 struct Record {
     link: I64,
+    at_ms: U64,
     domain: I32,
     clicks: U32,
     code_bytes: U16,
@@ -77,6 +78,7 @@ impl OpenBatch {
     pub(crate) fn push(&mut self, click: &Click<'_>) {
         let record = Record {
             link: click.link.0.into(),
+            at_ms: click.at.0.into(),
             domain: click.key.domain.0.into(),
             clicks: click.count.into(),
             code_bytes: (click.key.code.len() as u16).into(),
@@ -122,7 +124,8 @@ impl<'a> Batch<&'a [u8]> {
             (record, rest) = Record::ref_from_prefix(rest).ok()?;
             let code = str::from_utf8(rest.split_off(..record.code_bytes.get().into())?).ok()?;
             let (link, domain) = (LinkId(record.link.get()), DomainId(record.domain.get()));
-            Some(LinkCount { link, domain, code, clicks: record.clicks.get().into() })
+            let day = UnixMillis(record.at_ms.get()).day();
+            Some(LinkCount { link, day, domain, code, clicks: record.clicks.get().into() })
         })
     }
 }
@@ -168,7 +171,7 @@ fn whole_batch(segment: &[u8]) -> Option<(&Header, &[u8])> {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use onehop_model::{Key, UnixMillis};
+    use onehop_model::Key;
 
     use super::*;
 
@@ -193,7 +196,7 @@ pub(crate) mod tests {
         let counts: Vec<_> = read_segment(&written.bytes).batches[0].counts().collect();
         assert_eq!(
             counts,
-            [LinkCount { link: LinkId(5), domain: DomainId::DEFAULT, code: "菜单", clicks: 3 }]
+            [LinkCount { link: LinkId(5), day: 0, domain: DomainId::DEFAULT, code: "菜单", clicks: 3 }]
         );
     }
 

@@ -139,9 +139,9 @@ impl Shipper<'_> {
 }
 
 fn sum_by_link(mut counts: Vec<LinkCount<'_>>) -> Vec<LinkCount<'_>> {
-    counts.sort_unstable_by_key(|count| count.link);
+    counts.sort_unstable_by_key(|count| (count.link, count.day));
     counts.dedup_by(|next, kept| {
-        let same = (next.link, next.domain, next.code) == (kept.link, kept.domain, kept.code);
+        let same = LinkCount { clicks: kept.clicks, ..*next } == *kept;
         kept.clicks += if same { next.clicks } else { 0 };
         same
     });

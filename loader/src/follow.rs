@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use onehop_model::UnixMillis;
+use onehop_model::{Blocklist, UnixMillis};
 use onehop_snapshot::{Builder, Span};
-use onehop_store::{DatabaseUrl, Head, Reading, Scope, Store};
+use onehop_store::{DatabaseUrl, Head, Scope, Store};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use crate::keeper::Keeper;
 use crate::plan::{self, Step};
-use crate::{Error, RebuildRequest, read};
+use crate::read::{self, Source};
+use crate::{Error, RebuildRequest};
 
 /// Notifications make the loader poll sooner. Where they do not arrive, this is the delay of a change.
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -30,9 +31,10 @@ pub(crate) async fn run(keeper: &Keeper, url: &DatabaseUrl) {
     };
     let poll = async {
         let (request, mut trouble) = (RebuildRequest::in_folder(&keeper.folder), None);
+        let mut blocklist = None;
         loop {
             let forced = request.is_pending();
-            let result = catch_up(keeper, &store, forced).await;
+            let result = catch_up(keeper, &store, &mut blocklist, forced).await;
             if forced && result.is_ok() {
                 request.withdraw();
             }
@@ -53,7 +55,7 @@ pub(crate) async fn run(keeper: &Keeper, url: &DatabaseUrl) {
 }
 
 pub(crate) async fn rebuild_once(keeper: &Keeper, url: &DatabaseUrl) -> Result<(), Error> {
-    catch_up(keeper, &Store::new(url, 1), true).await?;
+    catch_up(keeper, &Store::new(url, 1), &mut None, true).await?;
     keeper.publisher.release_unused();
     keeper.tidy();
     match keeper.view() {
@@ -64,7 +66,12 @@ pub(crate) async fn rebuild_once(keeper: &Keeper, url: &DatabaseUrl) -> Result<(
 }
 
 /// Brings the view up to the database's present. Returns what stands in the way, if anything does.
-async fn catch_up(keeper: &Keeper, store: &Store, forced: bool) -> Result<Option<String>, Error> {
+async fn catch_up(
+    keeper: &Keeper,
+    store: &Store,
+    blocklist: &mut Option<Blocklist>,
+    forced: bool,
+) -> Result<Option<String>, Error> {
     let mut connection = store.connection().await?;
     let (read_at, view) = (UnixMillis::now(), keeper.view().map(|view| *view.span()));
     let reading = connection.begin_reading().await?;
@@ -84,14 +91,32 @@ async fn catch_up(keeper: &Keeper, store: &Store, forced: bool) -> Result<Option
             )));
         }
         Step::Layer { after, backlog } => {
-            let to_file = backlog.links > MAX_LINKS_IN_MEMORY;
-            publish(keeper, &reading, span(&head, Some(after), read_at), backlog.has_shared, to_file).await?;
+            let source = Source {
+                reading: &reading,
+                blocklist: read::blocklist(&reading, blocklist, backlog.has_blocklist).await?,
+                links: Scope::ChangedAfter(after),
+                shared: match backlog.has_blocklist {
+                    true => Some(Scope::All),
+                    false => backlog.has_shared.then_some(Scope::ChangedAfter(after)),
+                },
+                to_recheck: keeper.view().filter(|_| backlog.has_blocklist),
+            };
+            let to_file = backlog.links > MAX_LINKS_IN_MEMORY || backlog.has_blocklist;
+            publish(keeper, &source, span(&head, Some(after), read_at), to_file).await?;
         }
         Step::Rebuild(reason) => {
             if view.is_some() {
                 tracing::warn!("rebuilding the view, because {reason}");
             }
-            publish(keeper, &reading, span(&head, None, read_at), true, true).await?;
+            let blocklist = read::blocklist(&reading, blocklist, true).await?;
+            let source = Source {
+                reading: &reading,
+                blocklist,
+                links: Scope::All,
+                shared: Some(Scope::All),
+                to_recheck: None,
+            };
+            publish(keeper, &source, span(&head, None, read_at), true).await?;
         }
     }
     keeper.publisher.confirm(read_at);
@@ -102,15 +127,8 @@ fn span(head: &Head, after: Option<i64>, read_at: UnixMillis) -> Span {
     Span { installation: head.installation, after, cursor: head.newest, read_at }
 }
 
-async fn publish(
-    keeper: &Keeper,
-    reading: &Reading<'_>,
-    span: Span,
-    with_shared: bool,
-    to_file: bool,
-) -> Result<(), Error> {
-    let scope = span.after.map_or(Scope::All, Scope::ChangedAfter);
-    let read = async |builder| read::snapshot(reading, scope, with_shared, builder).await;
+async fn publish(keeper: &Keeper, source: &Source<'_>, span: Span, to_file: bool) -> Result<(), Error> {
+    let read = async |builder| source.snapshot(builder).await;
     let on_disk = match to_file.then(|| keeper.folder.builder(span)) {
         Some(Ok(builder)) => match read(builder).await {
             Err(Error::Snapshot(error @ onehop_snapshot::Error::Io { .. })) => {

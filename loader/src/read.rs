@@ -1,68 +1,118 @@
 //! Turning the database's rows into one snapshot. A bad row is reported and stops no other.
 
-use onehop_model::{Destination, DestinationError, Shared};
-use onehop_snapshot::{Builder, Entry, Snapshot};
+use std::collections::HashSet;
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use onehop_model::{Blocklist, Destination, Link, Pattern, Shared};
+use onehop_snapshot::{Builder, Entry, Snapshot, View};
 use onehop_store::{PublishedLink, Reading, Scope};
 
 use crate::Error;
 
+/// What one snapshot is made from.
+pub(crate) struct Source<'a> {
+    pub(crate) reading: &'a Reading<'a>,
+    pub(crate) blocklist: &'a Blocklist,
+    pub(crate) links: Scope,
+    pub(crate) shared: Option<Scope>,
+    /// After a change of the blocklist: the view whose links it may turn off, or on again.
+    pub(crate) to_recheck: Option<Arc<View>>,
+}
+
 /// One statement can spoil millions of rows, and the log should survive that.
 const MAX_REPORTED_ROWS: u64 = 20;
 
-pub(crate) async fn snapshot(
+/// The blocklist as of `reading`. It is read again only if it `has_changed`.
+pub(crate) async fn blocklist<'a>(
     reading: &Reading<'_>,
-    scope: Scope,
-    with_shared: bool,
-    mut builder: Builder,
-) -> Result<Snapshot, Error> {
-    let mut bad_rows = 0;
-    let add = |PublishedLink { key, link, is_gone }: PublishedLink<'_>| {
-        let checked =
-            || [link.destination].into_iter().chain(link.fallback).try_for_each(Destination::check_stored);
-        let entry = match (!is_gone).then(checked) {
-            Some(Ok(())) => Entry::Link(link),
-            Some(Err(fault)) => {
-                bad_rows += 1;
-                if bad_rows <= MAX_REPORTED_ROWS {
-                    let code = String::from_utf8_lossy(key.code);
-                    tracing::warn!(
-                        "link {code:?} (id {}) answers 410 until it is mended: its URL {fault}",
-                        link.id.0
-                    );
-                }
-                Entry::Gone
-            }
-            None => Entry::Gone,
-        };
-        builder.add(key, &entry).map_err(Error::from)
-    };
-    reading.links(scope, add).await?;
-    if bad_rows > MAX_REPORTED_ROWS {
-        tracing::warn!("{} more links with bad URLs answer 410", bad_rows - MAX_REPORTED_ROWS);
+    known: &'a mut Option<Blocklist>,
+    has_changed: bool,
+) -> Result<&'a Blocklist, Error> {
+    if let Some(blocklist) = known.take().filter(|_| !has_changed) {
+        return Ok(known.insert(blocklist));
     }
-    if with_shared {
-        for mut row in reading.shared(scope).await? {
-            drop_bad_urls(&mut row);
-            builder.add_shared(&row);
-        }
-    }
-    Ok(builder.finish()?)
+    let patterns = reading.blocklist().await?.into_iter().filter_map(|text| {
+        Pattern::parse(&text)
+            .inspect_err(|fault| tracing::warn!("the blocklist entry {text:?} is ignored: it {fault}"))
+            .ok()
+    });
+    Ok(known.insert(Blocklist::new(patterns)))
 }
 
-fn drop_bad_urls(row: &mut Shared) {
-    let (kind, id, urls) = match row {
-        Shared::Domain(domain) => {
-            ("domain", domain.id.0, vec![&mut domain.root_url, &mut domain.fallback_url])
+impl Source<'_> {
+    pub(crate) async fn snapshot(&self, mut builder: Builder) -> Result<Snapshot, Error> {
+        let (mut bad_rows, mut fresh) = (0, HashSet::new());
+        let add = |PublishedLink { key, link, is_gone }: PublishedLink<'_>| {
+            let checked = || urls(&link).try_for_each(Destination::check_stored);
+            let entry = match (!is_gone).then(checked) {
+                Some(Ok(())) => self.entry(link),
+                Some(Err(fault)) => {
+                    bad_rows += 1;
+                    if bad_rows <= MAX_REPORTED_ROWS {
+                        let (code, id) = (String::from_utf8_lossy(key.code), link.id.0);
+                        tracing::warn!(
+                            "link {code:?} (id {id}) answers 410 until it is mended: its URL {fault}"
+                        );
+                    }
+                    Entry::Gone
+                }
+                None => Entry::Gone,
+            };
+            fresh.extend(self.to_recheck.is_some().then_some(link.id));
+            builder.add(key, &entry).map_err(Error::from)
+        };
+        self.reading.links(self.links, add).await?;
+        if bad_rows > MAX_REPORTED_ROWS {
+            tracing::warn!("{} more links with bad URLs answer 410", bad_rows - MAX_REPORTED_ROWS);
         }
-        Shared::Campaign(campaign) => ("campaign", campaign.id.0, vec![&mut campaign.fallback_url]),
-        Shared::Account(_) => return,
-    };
-    for url in urls {
-        let fault: Option<DestinationError> =
-            url.as_deref().and_then(|url| Destination::check_stored(url).err());
-        if let Some(fault) = fault {
-            tracing::warn!("{kind} {id} is served without one of its URLs, which {fault}");
-            *url = None;
+
+        if let Some(view) = &self.to_recheck {
+            let flipped = |old| match old {
+                Entry::Link(link) | Entry::Blocked(link) => Some(self.entry(link))
+                    .filter(|new| discriminant(new) != discriminant(&old) && !fresh.contains(&link.id)),
+                Entry::Gone => None,
+            };
+            view.select(&flipped).try_for_each(|(key, entry)| builder.add(key, &entry))?;
+        }
+        if let Some(scope) = self.shared {
+            for mut row in self.reading.shared(scope).await? {
+                self.drop_unusable_urls(&mut row);
+                builder.add_shared(&row);
+            }
+        }
+        Ok(builder.finish()?)
+    }
+
+    fn entry<'a>(&self, link: Link<'a>) -> Entry<'a> {
+        if urls(&link).any(|url| self.blocklist.covers(url)) {
+            Entry::Blocked(link)
+        } else {
+            Entry::Link(link)
         }
     }
+
+    fn drop_unusable_urls(&self, row: &mut Shared) {
+        let (kind, id, urls) = match row {
+            Shared::Domain(domain) => {
+                ("domain", domain.id.0, vec![&mut domain.root_url, &mut domain.fallback_url])
+            }
+            Shared::Campaign(campaign) => ("campaign", campaign.id.0, vec![&mut campaign.fallback_url]),
+            Shared::Account(_) => return,
+        };
+        for url in urls {
+            let fault = url.as_deref().and_then(|url| match Destination::check_stored(url) {
+                Ok(()) => self.blocklist.covers(url).then(|| "is on the blocklist".to_owned()),
+                Err(fault) => Some(fault.to_string()),
+            });
+            if let Some(fault) = fault {
+                tracing::warn!("{kind} {id} is served without one of its URLs, which {fault}");
+                *url = None;
+            }
+        }
+    }
+}
+
+fn urls<'a>(link: &Link<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    [link.destination].into_iter().chain(link.fallback)
 }

@@ -4,11 +4,27 @@ use std::fmt;
 
 use icu_properties::props::{Emoji, ExtendedPictographic, GeneralCategory, GeneralCategoryGroup};
 use icu_properties::{CodePointMapData, CodePointSetData};
-use rand::distr::{Alphanumeric, SampleString};
+use rand::seq::IndexedRandom;
 
 /// A code that works on the redirect port exactly as it is written.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Code(String);
+
+/// What a domain's generated codes look like.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct CodeStyle {
+    /// The least length. Codes grow from it as the domain fills.
+    pub length: u32,
+    pub alphabet: Alphabet,
+    pub lower_case: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Alphabet {
+    Base62,
+    /// Without 0, 1, i, l and o, in either case.
+    Unambiguous,
+}
 
 /// Why an alias is refused.
 #[derive(Debug, Eq, PartialEq, thiserror::Error)]
@@ -58,10 +74,21 @@ impl Code {
         Ok(Self(text.to_owned()))
     }
 
-    /// Draws a base62 code from a secure source, long enough that a guess hits
-    /// one of `links` codes at most once in 10,000 tries.
-    pub fn generate(links: u64) -> Self {
-        Self(Alphanumeric.sample_string(&mut rand::rng(), generated_length(links)))
+    /// Draws a code from a secure source, long enough that a guess hits one of
+    /// `links` codes at most once in 10,000 tries.
+    pub fn generate(style: CodeStyle, links: u64) -> Self {
+        let (characters, mut source) = (style.characters(), rand::rng());
+        let draw = |_| characters.choose(&mut source).map(|byte| char::from(*byte));
+        Self((0..style.length_for(links)).filter_map(draw).collect())
+    }
+
+    /// Whether it is `prefix`, or starts with it up to a separator, in any case.
+    /// So `acme` covers `acme/sale` and `ACME-1`, but not `acmes`.
+    pub fn is_under(code: &str, prefix: &str) -> bool {
+        let is_separator = |c: char| matches!(c, '/' | '-' | '_' | '.');
+        let mut code = Self::lower_case(code);
+        Self::lower_case(prefix).all(|c| code.next() == Some(c))
+            && (prefix.ends_with(is_separator) || code.next().is_none_or(is_separator))
     }
 
     /// How a case-insensitive domain spells `code`. Each character is lowered by
@@ -81,14 +108,27 @@ impl fmt::Display for Code {
     }
 }
 
-fn generated_length(links: u64) -> usize {
-    const SHORTEST: u32 = 7;
-    const GUESSES_PER_HIT: u128 = 10_000;
-    let mut length = SHORTEST;
-    while 62_u128.pow(length) < u128::from(links) * GUESSES_PER_HIT {
-        length += 1;
+impl CodeStyle {
+    pub const DEFAULT: Self = Self { length: 7, alphabet: Alphabet::Base62, lower_case: false };
+
+    /// The length of a new code beside `links` others.
+    pub fn length_for(self, links: u64) -> u32 {
+        const GUESSES_PER_HIT: u128 = 10_000;
+        let (base, mut length) = (self.characters().len() as u128, self.length);
+        while base.saturating_pow(length) < u128::from(links) * GUESSES_PER_HIT {
+            length += 1;
+        }
+        length
     }
-    length as usize
+
+    fn characters(self) -> &'static [u8] {
+        match (self.alphabet, self.lower_case) {
+            (Alphabet::Base62, false) => b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ",
+            (Alphabet::Base62, true) => b"0123456789abcdefghijklmnopqrstuvwxyz",
+            (Alphabet::Unambiguous, false) => b"23456789abcdefghjkmnpqrstuvwxyzABCDEFGHJKMNPQRSTUVWXYZ",
+            (Alphabet::Unambiguous, true) => b"23456789abcdefghjkmnpqrstuvwxyz",
+        }
+    }
 }
 
 /// Invisible characters are allowed only where a script or an emoji needs them.
@@ -186,11 +226,15 @@ mod tests {
 
     #[test]
     fn generated_codes_grow_once_guessing_would_pay() {
-        assert_eq!(generated_length(0), 7);
-        assert_eq!(generated_length(352_161_460), 7);
-        assert_eq!(generated_length(352_161_461), 8);
-        assert_eq!(generated_length(30_000_000_000), 9);
-        let code = Code::generate(0);
+        assert_eq!(CodeStyle::DEFAULT.length_for(0), 7);
+        assert_eq!(CodeStyle::DEFAULT.length_for(352_161_460), 7);
+        assert_eq!(CodeStyle::DEFAULT.length_for(352_161_461), 8);
+        assert_eq!(CodeStyle::DEFAULT.length_for(30_000_000_000), 9);
+        assert_eq!(
+            CodeStyle { length: 4, alphabet: Alphabet::Unambiguous, lower_case: true }.length_for(93),
+            5
+        );
+        let code = Code::generate(CodeStyle::DEFAULT, 0);
         assert_eq!(code.0.len(), 7);
         assert!(code.0.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     }

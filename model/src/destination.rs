@@ -1,5 +1,6 @@
 //! Destinations: the URLs to which visitors are sent.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 /// A normalised URL that is safe to send as a `Location`.
@@ -41,24 +42,7 @@ impl Destination {
 
     /// Normalises a URL as a person would type or paste it.
     pub fn parse(text: &str, schemes: &Schemes) -> Result<Self, DestinationError> {
-        let text = text.trim();
-        if text.is_empty() {
-            return Err(DestinationError::Empty);
-        }
-        if text.len() > Self::MAX_BYTES {
-            return Err(DestinationError::TooLong);
-        }
-        // The parser would drop tabs and line breaks silently.
-        if let Some(control) = text.chars().find(|c| c.is_control()) {
-            return Err(DestinationError::Control(control));
-        }
-        let url = match scheme_of(text).filter(|scheme| !is_host_and_port(text, scheme)) {
-            Some(scheme) => {
-                schemes.check(scheme)?;
-                Url::parse(text)?
-            }
-            None => parse_bare(text)?,
-        };
+        let url = normalise(text, schemes)?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(DestinationError::Credentials);
         }
@@ -85,6 +69,24 @@ impl Destination {
         }
         let scheme = str::from_utf8(url).ok().and_then(scheme_of);
         refuse_forbidden(scheme.ok_or(DestinationError::NotAbsolute)?)
+    }
+
+    /// Adds parameters to a normalised `url`, after its own and before its fragment. Those of
+    /// the same names are replaced, and every other byte stays as it is.
+    pub fn with_parameters(url: &str, parameters: &[(&str, &str)]) -> Result<String, DestinationError> {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+        if parameters.is_empty() {
+            return Ok(url.to_owned());
+        }
+        let (rest, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
+        let (start, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let is_kept = |pair: &&str| parameters.iter().all(|(name, _)| pair.split('=').next() != Some(name));
+        let added =
+            parameters.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED)));
+        let pairs: Vec<_> =
+            query.split_terminator('&').filter(is_kept).map(str::to_owned).chain(added).collect();
+        let url = format!("{start}?{}{fragment}", pairs.join("&"));
+        Self::check_stored(url.as_bytes()).map(|()| url)
     }
 
     pub fn as_str(&self) -> &str {
@@ -124,6 +126,27 @@ impl Schemes {
             Err(DestinationError::SchemeNotAllowed(scheme))
         }
     }
+}
+
+pub(crate) fn normalise(text: &str, schemes: &Schemes) -> Result<Url, DestinationError> {
+    let text = text.trim();
+    if text.is_empty() {
+        return Err(DestinationError::Empty);
+    }
+    if text.len() > Destination::MAX_BYTES {
+        return Err(DestinationError::TooLong);
+    }
+    // The parser would drop tabs and line breaks silently.
+    if let Some(control) = text.chars().find(|c| c.is_control()) {
+        return Err(DestinationError::Control(control));
+    }
+    Ok(match scheme_of(text).filter(|scheme| !is_host_and_port(text, scheme)) {
+        Some(scheme) => {
+            schemes.check(scheme)?;
+            Url::parse(text)?
+        }
+        None => parse_bare(text)?,
+    })
 }
 
 fn refuse_forbidden(scheme: &str) -> Result<(), DestinationError> {
@@ -231,6 +254,23 @@ mod tests {
         assert_eq!(url.as_str(), "tel:+15555550100");
         assert_eq!(schemes.allow("javascript"), Err(SchemeForbidden("javascript".into())));
         assert!(schemes.allow("a b").is_err());
+    }
+
+    #[test]
+    fn added_parameters_leave_the_rest_of_the_url_alone() {
+        for (url, expected) in [
+            ("https://example.com/?print#p2", "https://example.com/?print&utm_source=A%26B%20%231#p2"),
+            ("https://example.com/#a?b", "https://example.com/?utm_source=A%26B%20%231#a?b"),
+            (
+                "https://example.com/?utm_source=x&q=a+b%2B&",
+                "https://example.com/?q=a+b%2B&utm_source=A%26B%20%231",
+            ),
+        ] {
+            assert_eq!(
+                Destination::with_parameters(url, &[("utm_source", "A&B #1")]).as_deref(),
+                Ok(expected)
+            );
+        }
     }
 
     #[test]

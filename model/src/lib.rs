@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod blocklist;
 mod click;
 mod code;
 mod destination;
@@ -11,8 +12,9 @@ mod published;
 mod ring;
 mod time;
 
+pub use blocklist::{Blocklist, Pattern, PatternError};
 pub use click::{Chunk, Click, Visit};
-pub use code::{Code, CodeError};
+pub use code::{Alphabet, Code, CodeError, CodeStyle};
 pub use destination::{Destination, DestinationError, Schemes};
 pub use ids::{AccountId, CampaignId, Cursor, DomainId, Installation, LinkId};
 pub use outcome::Outcome;

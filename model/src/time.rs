@@ -14,6 +14,11 @@ impl UnixMillis {
         Self(elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis()))
     }
 
+    /// Whole days since 1970-01-01 UTC, up to the year 9999.
+    pub fn day(self) -> i32 {
+        (self.0 / 86_400_000).min(2_932_894) as i32
+    }
+
     /// The milliseconds from `earlier` to this time, or 0 if it is not earlier.
     #[inline]
     pub fn since(self, earlier: Self) -> u64 {

@@ -20,6 +20,8 @@ use crate::fields::{Fields, flag, put_bytes, put_id, put_number};
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Entry<'a> {
     Link(Link<'a>),
+    /// The blocklist covers one of its URLs. It is kept whole, so that it can come back without the database.
+    Blocked(Link<'a>),
     /// The link was deleted or turned off. The code stays taken.
     Gone,
 }
@@ -32,20 +34,22 @@ const HAS_CAMPAIGN: u64 = 1 << 4;
 const HAS_EXPIRY: u64 = 1 << 5;
 const HAS_START: u64 = 1 << 6;
 const HAS_FALLBACK: u64 = 1 << 7;
-const KNOWN_FLAGS: u64 = (1 << 8) - 1;
+const BLOCKED: u64 = 1 << 8;
+const KNOWN_FLAGS: u64 = (1 << 9) - 1;
 
 /// Appends a record, without its leading length.
 pub(crate) fn encode(out: &mut Vec<u8>, key: Key<'_>, entry: &Entry<'_>) {
     use RedirectStatus::{MovedPermanently, Permanent, Temporary};
     put_id(out, key.domain.0);
     put_bytes(out, key.code);
-    let Entry::Link(link) = entry else {
+    let (Entry::Link(link) | Entry::Blocked(link)) = entry else {
         return put_number(out, GONE);
     };
     let flags = flag(matches!(link.status, MovedPermanently | Permanent), PERMANENT)
         | flag(matches!(link.status, Temporary | Permanent), KEEPS_METHOD)
         | flag(link.forward_query, FORWARD_QUERY)
         | flag(link.campaign.is_some(), HAS_CAMPAIGN)
+        | flag(matches!(entry, Entry::Blocked(_)), BLOCKED)
         | schedule_flags(link.schedule)
         | flag(link.fallback.is_some(), HAS_FALLBACK);
     put_number(out, flags);
@@ -77,7 +81,7 @@ pub(crate) fn decode(rest: &[u8]) -> Option<Entry<'_>> {
     if flags & GONE != 0 {
         return Some(Entry::Gone);
     }
-    Some(Entry::Link(Link {
+    let link = Link {
         id: LinkId(fields.number()?.cast_signed()),
         account: AccountId(fields.id()?),
         campaign: fields.optional(flags & HAS_CAMPAIGN, Fields::id)?.map(CampaignId),
@@ -91,7 +95,8 @@ pub(crate) fn decode(rest: &[u8]) -> Option<Entry<'_>> {
             (true, true) => RedirectStatus::Permanent,
         },
         forward_query: flags & FORWARD_QUERY != 0,
-    }))
+    };
+    Some(if flags & BLOCKED == 0 { Entry::Link(link) } else { Entry::Blocked(link) })
 }
 
 pub(crate) fn schedule_flags(schedule: Schedule) -> u64 {

@@ -170,6 +170,12 @@ impl Snapshot {
     }
 }
 
+impl<'a> Record<'a> {
+    pub(crate) fn entry(&self) -> Option<Entry<'a>> {
+        record::decode(self.rest)
+    }
+}
+
 pub(crate) struct Record<'a> {
     pub(crate) key: Key<'a>,
     /// All of the record but its leading length.

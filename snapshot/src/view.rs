@@ -46,6 +46,19 @@ impl View {
         self.snapshots.iter().rev().find_map(|snapshot| snapshot.get(key))
     }
 
+    /// Passes over the whole view, and yields the current entries of which `select` makes something.
+    pub fn select<'a, T>(
+        &'a self,
+        select: &'a impl Fn(Entry<'a>) -> Option<T>,
+    ) -> impl Iterator<Item = (Key<'a>, T)> {
+        self.snapshots.iter().enumerate().flat_map(move |(place, snapshot)| {
+            let selected =
+                snapshot.records().filter_map(|record| Some((record.key, select(record.entry()?)?)));
+            selected
+                .filter(move |(key, _)| !self.snapshots[place + 1..].iter().any(|newer| newer.contains(*key)))
+        })
+    }
+
     #[inline]
     pub fn tables(&self) -> &Tables {
         &self.tables

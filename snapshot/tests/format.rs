@@ -155,7 +155,7 @@ fn entry(bits: u64, url: &[u8]) -> Entry<'_> {
     if bits.is_multiple_of(5) {
         return Entry::Gone;
     }
-    Entry::Link(Link {
+    (if bit(7) { Entry::Blocked } else { Entry::Link })(Link {
         id: LinkId(bits as i64),
         account: AccountId(bits as i32),
         campaign: bit(0).then_some(CampaignId((bits >> 9) as i32)),
@@ -231,6 +231,7 @@ proptest! {
                     view = layers.iter().fold(View::new(base.clone()).unwrap(), |view, layer| view.with_layer(layer.clone()).unwrap());
                 }
             }
+            prop_assert_eq!(view.select(&Some).count(), plain_links.len());
             for id in 1..4 {
                 for code in 0..30 {
                     let expected = plain_links.get(&(id, code)).map(|(bits, url)| entry(*bits, url));

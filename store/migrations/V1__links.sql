@@ -14,7 +14,13 @@ CREATE TABLE accounts (
     id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     created_at instant NOT NULL DEFAULT now(),
     name text NOT NULL,
-    suspended boolean NOT NULL DEFAULT false
+    suspended boolean NOT NULL DEFAULT false,
+    -- Null is no limit.
+    links_per_day integer CHECK (links_per_day >= 0),
+    requests_per_minute integer CHECK (requests_per_minute > 0),
+    default_ttl_seconds bigint CHECK (default_ttl_seconds BETWEEN 1 AND 3153600000),
+    -- Only this account may create codes under it.
+    prefix text CHECK (prefix <> '')
 );
 INSERT INTO accounts (name) VALUES ('default');
 
@@ -23,6 +29,9 @@ CREATE TABLE keys (
     created_at instant NOT NULL DEFAULT now(),
     account_id integer NOT NULL REFERENCES accounts,
     scope text NOT NULL CHECK (scope IN ('read', 'write', 'admin', 'operator')),
+    name text,
+    -- Its last characters, by which people tell their keys apart.
+    hint text NOT NULL DEFAULT '',
     -- SHA-256. A key is random and long, so a slow hash would add nothing.
     hash bytea NOT NULL UNIQUE,
     revoked_at instant
@@ -33,8 +42,11 @@ CREATE TABLE domains (
     created_at instant NOT NULL DEFAULT now(),
     -- Domain 1 is the default. It has no host of its own: it answers for all that are not here.
     host text UNIQUE CHECK (host ~ '^[][a-z0-9_.:-]{1,253}$' AND host !~ '\.$'),
-    -- Null if every account may use it.
-    account_id integer REFERENCES accounts,
+    -- Every account may use the default domain. Any other has one owner.
+    account_id integer NOT NULL DEFAULT 1 REFERENCES accounts,
+    scheme text NOT NULL DEFAULT 'https' CHECK (scheme IN ('http', 'https')),
+    code_length integer NOT NULL DEFAULT 7 CHECK (code_length BETWEEN 3 AND 32),
+    alphabet text NOT NULL DEFAULT 'base62' CHECK (alphabet IN ('base62', 'unambiguous')),
     root_url text,
     fallback_url text,
     -- Its codes are stored in lower case.
@@ -68,11 +80,24 @@ CREATE TABLE links (
     domain_id integer NOT NULL DEFAULT 1,
     account_id integer NOT NULL DEFAULT 1,
     campaign_id integer,
+    -- The key that created it, unless plain SQL did.
+    created_by integer,
     redirect_status smallint NOT NULL DEFAULT 302 CHECK (redirect_status IN (301, 302, 307, 308)),
     forward_query boolean NOT NULL DEFAULT false,
     code text COLLATE "C" NOT NULL CHECK (octet_length(code) BETWEEN 1 AND 256),
+    -- The code as its owner wrote it, where a case-insensitive domain stores another.
+    spelling text,
+    -- Where visitors go.
     destination text NOT NULL,
     fallback_url text,
+    -- Where utm is set: the destination without those parameters.
+    original_url text,
+    -- Source, medium, campaign, term and content.
+    utm text[] CHECK (array_dims(utm) = '[1:5]'),
+    title text,
+    tags text[] CHECK (array_ndims(tags) = 1),
+    -- Set by the operator, it turns the link off.
+    blocked_reason text,
     UNIQUE (domain_id, code)
 );
 
@@ -87,10 +112,27 @@ BEGIN
     ) THEN
         RAISE foreign_key_violation USING MESSAGE = 'a link names a domain, account or campaign that does not exist';
     END IF;
+    IF EXISTS (SELECT FROM domains WHERE case_insensitive) AND EXISTS (
+        SELECT FROM changed WHERE code <> lower(code) AND domain_id IN (SELECT id FROM domains WHERE case_insensitive)
+    ) THEN
+        RAISE check_violation USING MESSAGE = 'codes of a case-insensitive domain are stored in lower case';
+    END IF;
     RETURN NULL;
 END $$;
 CREATE TRIGGER links_refer AFTER INSERT ON links REFERENCING NEW TABLE AS changed
     FOR EACH STATEMENT EXECUTE FUNCTION check_link_references();
+
+-- Loaders apply it to every link, so an entry needs no update of the links that it turns off.
+CREATE TABLE blocklist (
+    id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    created_at instant NOT NULL DEFAULT now(),
+    pattern text NOT NULL,
+    -- The pattern's host, by which the API finds the entries that may cover a URL.
+    host text NOT NULL,
+    reason text
+);
+-- A pattern can be longer than an index entry.
+CREATE UNIQUE INDEX blocklist_patterns ON blocklist (host, hashtextextended(pattern, 0));
 
 -- A code never changes owner ------------------------------------------------
 
@@ -107,6 +149,9 @@ CREATE TRIGGER accounts_stay BEFORE DELETE OR TRUNCATE ON accounts
     EXECUTE FUNCTION refuse('its links must keep their owner; set suspended instead');
 CREATE TRIGGER campaigns_stay BEFORE DELETE OR TRUNCATE ON campaigns
     EXECUTE FUNCTION refuse('its codes must stay taken; set deleted_at instead');
+
+CREATE TRIGGER blocklist_is_logged BEFORE TRUNCATE ON blocklist
+    EXECUTE FUNCTION refuse('nodes would not hear of it; use DELETE instead');
 
 CREATE TRIGGER links_keep_identity BEFORE UPDATE ON links FOR EACH ROW
     WHEN ((OLD.id, OLD.domain_id, OLD.code, OLD.account_id, OLD.campaign_id)
@@ -177,7 +222,7 @@ DECLARE
     subject text;
     event text;
 BEGIN
-    FOREACH subject IN ARRAY ARRAY['links', 'domains', 'accounts', 'campaigns'] LOOP
+    FOREACH subject IN ARRAY ARRAY['links', 'domains', 'accounts', 'campaigns', 'blocklist'] LOOP
         FOREACH event IN ARRAY ARRAY['insert', 'update'] LOOP
             EXECUTE format(
                 'CREATE TRIGGER %1$s_log_%2$s AFTER %2$s ON %1$I REFERENCING NEW TABLE AS changed
@@ -185,6 +230,9 @@ BEGIN
         END LOOP;
     END LOOP;
 END $$;
+
+CREATE TRIGGER blocklist_log_delete AFTER DELETE ON blocklist REFERENCING OLD TABLE AS changed
+    FOR EACH STATEMENT EXECUTE FUNCTION log_change();
 
 -- Nodes and clicks ----------------------------------------------------------
 
@@ -210,3 +258,11 @@ CREATE TABLE link_totals (
     link_id bigint PRIMARY KEY,
     total bigint NOT NULL
 ) WITH (fillfactor = 70);
+
+-- For billing. Days are UTC.
+CREATE TABLE daily_clicks (
+    account_id integer NOT NULL,
+    day date NOT NULL,
+    clicks bigint NOT NULL,
+    PRIMARY KEY (account_id, day)
+) WITH (fillfactor = 50);

@@ -19,6 +19,8 @@ pub struct ClickBatch<'a> {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct LinkCount<'a> {
     pub link: LinkId,
+    /// Since 1970-01-01 UTC.
+    pub day: i32,
     pub domain: DomainId,
     pub code: &'a str,
     pub clicks: i64,
@@ -46,14 +48,21 @@ impl Connection {
         }
         // In key order, so that two nodes cannot deadlock.
         let sql = "
-            WITH matched AS (
-                SELECT id, sum(clicks)::bigint AS clicks
-                FROM unnest($1, $2, $3, $4) AS counted (id, domain_id, code, clicks)
-                WHERE (SELECT (domain_id, code) = (counted.domain_id, counted.code) FROM links WHERE id = counted.id)
-                GROUP BY id ORDER BY id
-            ), stored AS (
-                INSERT INTO link_totals (link_id, total) SELECT id, clicks FROM matched
+            WITH counted AS MATERIALIZED (
+                SELECT id, day, clicks, (
+                    SELECT account_id FROM links
+                    WHERE id = given.id AND (domain_id, code) IS NOT DISTINCT FROM (given.domain_id, given.code)
+                ) AS account_id
+                FROM unnest($1, $2, $3, $4, $5) AS given (id, domain_id, code, clicks, day)
+            ), matched AS NOT MATERIALIZED (
+                SELECT * FROM counted WHERE account_id IS NOT NULL
+            ), by_link AS (
+                INSERT INTO link_totals (link_id, total) SELECT id, sum(clicks) FROM matched GROUP BY id ORDER BY id
                 ON CONFLICT (link_id) DO UPDATE SET total = link_totals.total + excluded.total
+            ), by_account AS (
+                INSERT INTO daily_clicks (account_id, day, clicks)
+                SELECT account_id, date '1970-01-01' + day, sum(clicks) FROM matched GROUP BY 1, day ORDER BY 1, 2
+                ON CONFLICT (account_id, day) DO UPDATE SET clicks = daily_clicks.clicks + excluded.clicks
             )
             SELECT coalesce(sum(clicks), 0)::bigint FROM matched";
         let counts = batch.counts;
@@ -62,6 +71,7 @@ impl Connection {
             &column(counts, |count| count.domain.0),
             &column(counts, |count| count.code),
             &column(counts, |count| count.clicks),
+            &column(counts, |count| count.day),
         ];
         let matched: i64 = db.one(sql, values).await?.get(0);
         transaction.commit().await?;

@@ -33,6 +33,7 @@ pub struct Backlog {
     /// How many links changed, counting one as often as it did.
     pub links: u64,
     pub has_shared: bool,
+    pub has_blocklist: bool,
 }
 
 /// Which rows to read.
@@ -69,15 +70,20 @@ impl Reading<'_> {
             SELECT (SELECT id FROM installation), newest.number, newest.token, pg_is_in_recovery(),
                    EXISTS (SELECT FROM changes WHERE number = $1 AND token = $2)
                        AND later.listed = newest.number - $1,
-                   later.links, later.shared
+                   later.links, later.shared, later.blocklist
             FROM (SELECT number, token FROM changes WHERE number IS NOT NULL ORDER BY number DESC LIMIT 1) AS newest,
                  (SELECT count(ids) AS listed,
                          coalesce(sum(cardinality(ids)) FILTER (WHERE subject = 'links'), 0) AS links,
-                         coalesce(bool_or(subject <> 'links'), false) AS shared
+                         coalesce(bool_or(subject <> 'links'), false) AS shared,
+                         coalesce(bool_or(subject = 'blocklist'), false) AS blocklist
                   FROM changes WHERE number BETWEEN $1 + 1 AND (SELECT number FROM change_counter)) AS later";
         let (number, token) = (cursor.map(|cursor| cursor.number), cursor.map(|cursor| cursor.token));
         let row = self.db().one(sql, &[&number, &token]).await?;
-        let backlog = Backlog { links: row.get::<_, i64>(5).unsigned_abs(), has_shared: row.get(6) };
+        let backlog = Backlog {
+            links: row.get::<_, i64>(5).unsigned_abs(),
+            has_shared: row.get(6),
+            has_blocklist: row.get(7),
+        };
         Ok(Head {
             installation: Installation(row.try_get(0)?),
             newest: Cursor { number: row.get(1), token: row.get(2) },
@@ -93,8 +99,9 @@ impl Reading<'_> {
         mut take: impl FnMut(PublishedLink<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let sql = format!(
-            "COPY (SELECT domain_id, code, deleted_at IS NOT NULL, id, account_id, campaign_id, destination,
-                          fallback_url, starts_at, expires_at, redirect_status, forward_query
+            "COPY (SELECT domain_id, code, deleted_at IS NOT NULL OR blocked_reason IS NOT NULL, id, account_id,
+                          campaign_id, destination, fallback_url, starts_at, expires_at, redirect_status,
+                          forward_query
                    FROM links {}) TO STDOUT (FORMAT binary)",
             filter("links", scope)
         );
@@ -119,6 +126,11 @@ impl Reading<'_> {
             take(published(&row).map_err(Error::from)?)?;
         }
         Ok(())
+    }
+
+    /// Every pattern of the blocklist, unchecked.
+    pub async fn blocklist(&self) -> Result<Vec<String>, Error> {
+        Ok(self.db().all("SELECT pattern FROM blocklist", &[]).await?.iter().map(|row| row.get(0)).collect())
     }
 
     /// The domains, accounts and campaigns in `scope`. Their URLs have not been checked.

@@ -103,7 +103,7 @@ async fn create(
         let mut rows = db.insert_links(caller.account, &new).await?.into_iter();
         waiting.retain_mut(|(place, is_alias, link)| {
             let Some(row) = rows.next().flatten() else {
-                link.code = Code::generate(links);
+                link.code = Code::generate(onehop_model::CodeStyle::DEFAULT, links);
                 return !*is_alias;
             };
             results[*place] = Ok(row);
@@ -120,7 +120,7 @@ fn check(wish: Wish, rules: &Rules<'_>, links: u64) -> Result<NewLink, Problem> 
     let destination = rules.destination("original_url", &wish.original_url)?;
     let code = match wish.alias {
         Some(alias) => Code::alias(&alias).map_err(|fault| Problem::invalid("alias", fault))?,
-        None => Code::generate(links),
+        None => Code::generate(onehop_model::CodeStyle::DEFAULT, links),
     };
     let expires_at = wish.expires_at.map(|time| time.0);
     if expires_at.is_some_and(|time| time <= Timestamp::now()) {
