@@ -69,6 +69,12 @@ CREATE TABLE campaigns (
     deleted_at instant
 );
 
+-- Apart from campaigns, so that an upload neither locks nor publishes its campaign.
+CREATE TABLE campaign_sizes (
+    campaign_id integer PRIMARY KEY REFERENCES campaigns,
+    recipients bigint NOT NULL
+);
+
 -- It has no foreign keys, which are checked row by row and would slow large
 -- uploads several times over. links_refer, below, checks each statement once.
 CREATE TABLE links (
@@ -77,6 +83,8 @@ CREATE TABLE links (
     starts_at instant,
     expires_at instant,
     deleted_at instant,
+    -- Its recipient was erased: nothing about that person may be stored again.
+    erased_at instant,
     domain_id integer NOT NULL DEFAULT 1,
     account_id integer NOT NULL DEFAULT 1,
     campaign_id integer,
