@@ -3,7 +3,7 @@
 NEED := scripts/need cc=build-essential postgres=postgresql
 SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$')
 
-.PHONY: run install test lint
+.PHONY: run install test lint bench bench-micro demo
 
 # Starts everything on this machine. Flags for `onehop up` go in ARGS.
 run: install
@@ -19,7 +19,30 @@ test:
 	cargo test --locked --workspace
 
 lint:
-	@$(NEED) shellcheck
+	@$(NEED) shellcheck luacheck=lua-check
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	luacheck --quiet --config benches/wrk/.luacheckrc benches/wrk
+
+CORES ?= 1
+LINKS ?= 1000000
+BENCH_NEED := $(NEED) psql=postgresql-client setpriv=util-linux chrt=util-linux
+
+# Runs onehop beside nginx, HAProxy and the floor. QUICK=1 takes under two minutes once built.
+# CORES=1,2,4 makes a run with each number of workers. More flags go in ARGS.
+bench:
+	@$(BENCH_NEED) nginx haproxy
+	cargo build --locked --release --workspace
+	target/release/compare --cores $(CORES) --links $(LINKS) $(if $(QUICK),--quick) $(ARGS)
+
+# Times the parts of a redirect, and building and merging snapshots. A filter goes in ARGS.
+bench-micro:
+	@$(NEED)
+	cargo bench --locked --package onehop-bench --bench micro -- $(ARGS)
+
+# Serves LINKS links from a throwaway server, and prints a wrk line for it.
+demo:
+	@$(BENCH_NEED) wrk
+	cargo build --locked --release --workspace
+	target/release/demo --cores $(CORES) --links $(LINKS)

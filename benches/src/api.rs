@@ -1,0 +1,55 @@
+//! A client of the admin port.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::Request;
+
+/// It keeps its connection open. Give each thread its own.
+pub struct Api {
+    agent: Agent,
+    address: SocketAddr,
+    key: String,
+}
+
+impl Api {
+    pub(crate) fn new(address: SocketAddr, key: &str) -> Self {
+        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent = config.timeout_global(Some(Duration::from_secs(120))).build().into();
+        Self { agent, address, key: key.to_owned() }
+    }
+
+    /// Calls `path`, which is under `/api/v1`, as the operator. Any status but a success is an error.
+    pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value> {
+        let text = self.send(method, &format!("/api/v1{path}"), body.map(Value::to_string))?;
+        Ok(if text.is_empty() { Value::Null } else { serde_json::from_str(&text)? })
+    }
+
+    /// The sum of a metric over its labels, such as `onehop_answers_total`.
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        let text = self.send("GET", "/metrics", None)?;
+        let rows = text
+            .lines()
+            .filter_map(|line| line.strip_prefix(name))
+            .filter(|rest| rest.starts_with([' ', '{']));
+        let values = rows.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok());
+        values.reduce(|a, b| a + b).with_context(|| format!("there is no metric {name}"))
+    }
+
+    fn send(&self, method: &str, path: &str, body: Option<String>) -> Result<String> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://{}{path}", self.address))
+            .header("Authorization", format!("Bearer {}", self.key));
+        let mut response = match body {
+            Some(body) => self.agent.run(request.header("Content-Type", "application/json").body(body)?),
+            None => self.agent.run(request.body(())?),
+        }?;
+        let text = response.body_mut().with_config().read_to_string()?;
+        ensure!(response.status().is_success(), "{method} {path} answered {}: {text}", response.status());
+        Ok(text)
+    }
+}

@@ -1,0 +1,89 @@
+//! What a run has measured: for each measure and server, one value a round.
+
+use std::collections::BTreeMap;
+
+use crate::field::Server;
+use crate::workloads::Workload;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Measure {
+    /// Microseconds a request, in the threads that answer.
+    Cpu(Workload),
+    /// Thousands of requests a second.
+    Throughput(Workload),
+    /// Microseconds a keep-alive request, in all of onehop's threads.
+    ProcessCpu,
+    /// Microseconds a keep-alive request.
+    PostgresCpu,
+    /// Microseconds, at this many requests a second. `busy` is while onehop creates links.
+    Latency {
+        rate: u64,
+        busy: bool,
+        per_mille: u16,
+    },
+    /// Links created during one round at this rate.
+    Created {
+        rate: u64,
+    },
+    RestartMs,
+    /// One value for each edit.
+    EditMs,
+    SpareBytesPerLink,
+    BuiltPerSecond,
+    IdleConnectionBytes,
+}
+
+#[derive(Default)]
+pub(crate) struct Figures(BTreeMap<(Measure, Server), Vec<f64>>);
+
+impl Figures {
+    pub(crate) fn add(&mut self, measure: Measure, server: Server, value: f64) {
+        self.0.entry((measure, server)).or_default().push(value);
+    }
+
+    /// In the order of the rounds.
+    pub(crate) fn values(&self, measure: Measure, server: Server) -> &[f64] {
+        self.0.get(&(measure, server)).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn median(&self, measure: Measure, server: Server) -> Option<f64> {
+        self.quantile(measure, server, 0.5)
+    }
+
+    /// The least value that this share of the values does not exceed.
+    pub(crate) fn quantile(&self, measure: Measure, server: Server, share: f64) -> Option<f64> {
+        let mut values = self.values(measure, server).to_vec();
+        values.sort_by(f64::total_cmp);
+        values.get(((values.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied()
+    }
+
+    /// The median of `over` divided by that of `under`.
+    pub(crate) fn ratio(&self, measure: Measure, over: Server, under: Server) -> Option<f64> {
+        Some(self.median(measure, over)? / self.median(measure, under)?)
+    }
+
+    /// Such as `3.91 (3.85–4.02)`: the median, the least and the most.
+    pub(crate) fn spread(&self, measure: Measure, server: Server, decimals: usize) -> Option<String> {
+        let [median, least, most] = [0.5, 0.0, 1.0].map(|share| self.quantile(measure, server, share));
+        Some(match self.values(measure, server) {
+            [only] => format!("{only:.decimals$}"),
+            _ => format!("{:.decimals$} ({:.decimals$}–{:.decimals$})", median?, least?, most?),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spread_is_the_median_between_the_extremes() {
+        let mut figures = Figures::default();
+        assert_eq!(figures.spread(Measure::EditMs, Server::Onehop, 0), None);
+        [9.0, 1.0, 4.0, 2.0, 3.0]
+            .into_iter()
+            .for_each(|value| figures.add(Measure::EditMs, Server::Onehop, value));
+        assert_eq!(figures.spread(Measure::EditMs, Server::Onehop, 0).unwrap(), "3 (1–9)");
+        assert_eq!(figures.quantile(Measure::EditMs, Server::Onehop, 0.99), Some(9.0));
+    }
+}

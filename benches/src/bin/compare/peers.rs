@@ -1,0 +1,99 @@
+//! The servers that onehop is compared with.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use onehop_bench::machine::{self, Cores};
+use onehop_bench::visitor::Visitor;
+use onehop_bench::{Process, free_address, links, scratch_folder, sibling_program};
+use tempfile::TempDir;
+
+pub(crate) struct Peer {
+    pub(crate) process: Process,
+    pub(crate) address: SocketAddr,
+    command: Vec<String>,
+    folder: TempDir,
+}
+
+impl Peer {
+    pub(crate) fn floor(links: u64, cores: &Cores) -> Result<Self> {
+        let address = free_address()?;
+        let command = vec![
+            sibling_program("floor")?,
+            format!("--listen={address}"),
+            format!("--cores={}", machine::list(&cores.server)),
+            format!("--links={links}"),
+        ];
+        Self::start(command, address, scratch_folder()?)
+    }
+
+    /// Returns too the address at which it keeps an access log.
+    pub(crate) fn nginx(links: u64, cores: &Cores) -> Result<(Self, SocketAddr)> {
+        let (folder, address, logging) = (scratch_folder()?, free_address()?, free_address()?);
+        links::write(File::create(folder.path().join("links.map"))?, 0..links, |code, url| {
+            format!("/{code} {url};")
+        })?;
+        let highest = cores.server.iter().copied().max().unwrap_or(0);
+        let mask: String =
+            (0..=highest).rev().map(|core| if cores.server.contains(&core) { '1' } else { '0' }).collect();
+        let config = fill(include_str!("../../../peers/nginx.conf"), address, cores)
+            .replace("@LOGGING_ADDRESS@", &logging.to_string())
+            .replace("@CORE_MASK@", &mask)
+            .replace("@DESCRIPTORS@", &machine::raise_descriptor_limit()?.min(1 << 15).to_string())
+            .replace("@HASH_SIZE@", &(links * 8).max(2048).to_string());
+        fs::write(folder.path().join("nginx.conf"), config)?;
+        let prefix = folder.path().to_string_lossy().into_owned();
+        let command = ["nginx", "-e", "stderr", "-p", &prefix, "-c", "nginx.conf"].map(String::from);
+        Ok((Self::start(command.into(), address, folder)?, logging))
+    }
+
+    pub(crate) fn haproxy(links: u64, cores: &Cores) -> Result<Self> {
+        let (folder, address) = (scratch_folder()?, free_address()?);
+        links::write(File::create(folder.path().join("links.map"))?, 0..links, |code, url| {
+            format!("/{code} {url}")
+        })?;
+        let config = fill(include_str!("../../../peers/haproxy.cfg"), address, cores)
+            .replace("@CORE_WORDS@", &machine::list(&cores.server).replace(',', " "));
+        fs::write(folder.path().join("haproxy.cfg"), config)?;
+        let prefix = folder.path().to_string_lossy().into_owned();
+        let command = ["haproxy", "-db", "-C", &prefix, "-f", "haproxy.cfg"].map(String::from);
+        Self::start(command.into(), address, folder)
+    }
+
+    /// Stops it and starts it again. Returns the time from that start to the first redirect.
+    pub(crate) fn restart(&mut self) -> Result<Duration> {
+        self.process.stop();
+        let start = Instant::now();
+        self.process = serve(&self.command, self.address, &self.folder)?;
+        Ok(start.elapsed())
+    }
+
+    fn start(command: Vec<String>, address: SocketAddr, folder: TempDir) -> Result<Self> {
+        Ok(Self { process: serve(&command, address, &folder)?, address, command, folder })
+    }
+}
+
+/// The version that `program -v` prints.
+pub(crate) fn version(program: &str) -> String {
+    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
+    let output = Command::new(program).arg("-v").env("PATH", path).output();
+    let text = output.map(|output| [output.stdout, output.stderr].concat()).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && c != '.');
+    numbers.find(|word| word.contains('.')).unwrap_or("of an unknown version").to_owned()
+}
+
+fn serve(command: &[String], address: SocketAddr, folder: &TempDir) -> Result<Process> {
+    let words: Vec<_> = command.iter().map(String::as_str).collect();
+    let mut process = Process::start(&words, &folder.path().join("log"))?;
+    let redirects = || Visitor::connect(address).and_then(|mut visitor| visitor.click(0)).is_ok();
+    process.wait_until(&format!("{} redirects", command[0]), redirects)?;
+    Ok(process)
+}
+
+fn fill(config: &str, address: SocketAddr, cores: &Cores) -> String {
+    config.replace("@ADDRESS@", &address.to_string()).replace("@WORKERS@", &cores.server.len().to_string())
+}

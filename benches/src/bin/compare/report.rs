@@ -1,0 +1,86 @@
+//! The figures as Markdown tables. What was not measured is left out.
+
+use crate::field::Server;
+use crate::figures::{Figures, Measure};
+use crate::latency::{PER_MILLES, RATES};
+use crate::targets;
+use crate::workloads::{RIVALS, Workload};
+
+pub(crate) fn print(figures: &Figures) {
+    let by_workload = |title, measure: fn(Workload) -> Measure, decimals| {
+        let row = |workload: Workload| {
+            (
+                workload.name().into(),
+                RIVALS.map(|server| figures.spread(measure(workload), server, decimals)).into(),
+            )
+        };
+        table(title, &RIVALS.map(Server::name), Workload::ALL.map(row));
+    };
+    by_workload("CPU per request, µs", Measure::Cpu, 2);
+    by_workload("Thousand requests/s", Measure::Throughput, 0);
+
+    let keep_alive = Measure::Cpu(Workload::KeepAlive);
+    let rows = [
+        ("onehop's whole process", Measure::ProcessCpu, Server::Onehop),
+        ("Its Postgres, storing the clicks", Measure::PostgresCpu, Server::Onehop),
+        ("nginx with a buffered access log", keep_alive, Server::LoggingNginx),
+        ("onehop's workers, large set", keep_alive, Server::Large),
+    ];
+    let row = |(name, measure, server): (&str, _, _)| (name.into(), vec![figures.spread(measure, server, 2)]);
+    table("Keep-alive", &["CPU per request, µs"], rows.map(row));
+
+    let mut rows = Vec::new();
+    for rate in RATES {
+        for (server, busy) in [(Server::Onehop, true)].into_iter().chain(RIVALS.map(|server| (server, false)))
+        {
+            let created = figures.median(Measure::Created { rate }, server).filter(|_| busy);
+            let creating =
+                created.map(|links| format!(", creating {links} links a round")).unwrap_or_default();
+            let cells = PER_MILLES
+                .map(|per_mille| figures.spread(Measure::Latency { rate, busy, per_mille }, server, 0));
+            rows.push((format!("{}k/s: {}{creating}", rate / 1000, server.name()), cells.into()));
+        }
+    }
+    table("Latency, µs", &["p50", "p99", "p99.9"], rows);
+
+    let servers = [Server::Onehop, Server::Large, Server::Haproxy];
+    let row = |name: &str, measure, decimals| {
+        (name.into(), servers.map(|server| figures.spread(measure, server, decimals)).into())
+    };
+    let edit_p99 =
+        servers.map(|server| figures.quantile(Measure::EditMs, server, 0.99).map(|ms| format!("{ms:.1}")));
+    let rows = [
+        row("Start to first redirect, ms", Measure::RestartMs, 0),
+        row("An edit until it is served, ms", Measure::EditMs, 1),
+        ("The same, p99".into(), edit_p99.into()),
+        row("Snapshot built from Postgres, links/s", Measure::BuiltPerSecond, 0),
+        row("Snapshot bytes a link, beyond code and URL", Measure::SpareBytesPerLink, 1),
+        row("Bytes for an idle connection", Measure::IdleConnectionBytes, 0),
+    ];
+    table("Operations", &servers.map(Server::name), rows);
+
+    let row = |target: targets::Target| {
+        let verdict = if target.holds() { "yes" } else { "**no**" };
+        let cells = [target.bound.to_string(), format!("{:.2}", target.value), verdict.into()];
+        (target.name, cells.map(Some).into())
+    };
+    table("Target", &["Bound", "Measured", "Holds"], targets::all(figures).into_iter().map(row));
+}
+
+fn table(title: &str, columns: &[&str], rows: impl IntoIterator<Item = (String, Vec<Option<String>>)>) {
+    let mut lines = vec![[title].iter().chain(columns).map(ToString::to_string).collect::<Vec<_>>()];
+    for (name, cells) in rows.into_iter().filter(|(_, cells)| cells.iter().any(Option::is_some)) {
+        lines.push([name].into_iter().chain(cells.into_iter().map(Option::unwrap_or_default)).collect());
+    }
+    if lines.len() == 1 {
+        return;
+    }
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..=columns.len()).map(width).collect();
+    lines.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
+    println!();
+    for line in lines {
+        let cells: Vec<_> = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        println!("| {} |", cells.join(" | "));
+    }
+}

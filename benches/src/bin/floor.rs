@@ -1,0 +1,139 @@
+//! The floor: about the least that a redirect can cost on this kernel.
+//!
+//! A bare io_uring loop with multishot accept and receive, direct descriptors,
+//! provided buffers, and a send linked to its close. It parses, looks up in a
+//! snapshot and answers. It counts nothing, times nothing out, and drops a
+//! client that it cannot send to at once, so it is a yardstick and not a server.
+
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use onehop_bench::ring::{Event, Ring};
+use onehop_bench::{links, machine, scratch_folder};
+use onehop_snapshot::{Entry, Folder, Snapshot, Span};
+use socket2::{Domain, Socket, Type};
+
+/// A bare io_uring loop that answers the benchmark's links.
+#[derive(Parser)]
+struct Options {
+    #[arg(long)]
+    listen: SocketAddr,
+    /// One thread runs on each
+    #[arg(long, value_delimiter = ',', required = true)]
+    cores: Vec<usize>,
+    #[arg(long, default_value_t = 1_000_000)]
+    links: u64,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let slots = machine::raise_descriptor_limit()?.min(1 << 15) as u32;
+    // Mapped from a file, as onehop's is. The map outlives the folder.
+    let snapshot = {
+        let scratch = scratch_folder()?;
+        links::snapshot(Folder::new(scratch.path().into()).builder(Span::default())?, 0..options.links)?
+    };
+    std::thread::scope(|scope| {
+        for &core in &options.cores {
+            let snapshot = &snapshot;
+            scope.spawn(move || {
+                let Err(error) = serve(options.listen, core, slots, snapshot);
+                eprintln!("error: {error:#}");
+                std::process::exit(1);
+            });
+        }
+    });
+    Ok(())
+}
+
+fn serve(
+    address: SocketAddr,
+    id: usize,
+    slots: u32,
+    snapshot: &Snapshot,
+) -> Result<std::convert::Infallible> {
+    ensure!(core_affinity::set_for_current(core_affinity::CoreId { id }), "cannot run on core {id}");
+    let (listener, mut ring) = (listen(address).context("cannot listen")?, Ring::new(Some(slots))?);
+    // A real server would write this again each second, which costs nothing that can be measured.
+    let date = format!("Date: {}\r\n", httpdate::fmt_http_date(SystemTime::now()));
+    let (mut unread, mut out) = (vec![Vec::new(); slots as usize], Vec::new());
+    ring.accept_all(listener.as_raw_fd())?;
+    loop {
+        ring.wait(None)?;
+        while let Some(event) = ring.next_event()? {
+            match event {
+                // Once only: a receive that stays armed would keep the socket open past its close.
+                Event::Accepted(socket) => {
+                    unread[socket as usize].clear();
+                    ring.receive_once(socket)?;
+                }
+                Event::Received { socket, bytes, goes_on } => {
+                    let (kept, mut joined) = (&mut unread[socket as usize], Vec::new());
+                    if !kept.is_empty() {
+                        joined = [kept, bytes].concat();
+                        kept.clear();
+                    }
+                    out.clear();
+                    let rest =
+                        answer(if joined.is_empty() { bytes } else { &joined }, snapshot, &date, &mut out);
+                    kept.extend_from_slice(rest.unwrap_or_default());
+                    let close = rest.is_none() && !goes_on;
+                    ring.send(socket, &out, close)?;
+                    if !close && !goes_on {
+                        ring.receive_all(socket)?;
+                    }
+                }
+                Event::Ended(socket) => ring.close(socket)?,
+                Event::Unsent(_) => {}
+            }
+        }
+    }
+}
+
+/// Answers the whole requests in `input`. Returns the rest, or `None` if the connection is to be closed.
+fn answer<'a>(mut input: &'a [u8], snapshot: &Snapshot, date: &str, out: &mut Vec<u8>) -> Option<&'a [u8]> {
+    while !input.is_empty() {
+        let mut fields = [const { MaybeUninit::uninit() }; 100];
+        let mut head = httparse::Request::new(&mut []);
+        let httparse::Status::Complete(bytes) = head.parse_with_uninit_headers(input, &mut fields).ok()?
+        else {
+            break;
+        };
+        match snapshot.get(links::key(head.path?.as_bytes().get(1..)?)) {
+            Some(Entry::Link(link)) => {
+                out.extend_from_slice(b"HTTP/1.1 302 Found\r\nLocation: ");
+                out.extend_from_slice(link.destination);
+            }
+            _ => out.extend_from_slice(b"HTTP/1.1 404 Not Found"),
+        }
+        out.extend_from_slice(b"\r\nContent-Length: 0\r\nCache-Control: no-store\r\n");
+        out.extend_from_slice(date.as_bytes());
+        if head
+            .headers
+            .iter()
+            .any(|field| field.value == b"close" && field.name.eq_ignore_ascii_case("connection"))
+        {
+            out.extend_from_slice(b"Connection: close\r\n\r\n");
+            return None;
+        }
+        out.extend_from_slice(b"\r\n");
+        input = &input[bytes..];
+    }
+    Some(input)
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<Socket> {
+    let listener = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    listener.set_reuse_address(true)?;
+    listener.set_reuse_port(true)?;
+    listener.bind(&address.into())?;
+    listener.listen(65_535)?;
+    listener.set_tcp_nodelay(true)?;
+    listener.set_tcp_quickack(false)?;
+    onehop_bench::ring::defer_accept(&listener)?;
+    Ok(listener)
+}

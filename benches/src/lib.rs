@@ -1,0 +1,20 @@
+//! What the benchmark programs share: a set of links, a throwaway onehop, and a load generator.
+//!
+//! ```no_run
+//! let mut onehop = onehop_bench::Onehop::start(&[])?;
+//! onehop.load_links(1_000_000)?;
+//! let link = onehop.api().call("GET", &format!("/urls/{}", onehop_bench::links::code(7)), None)?;
+//! ```
+
+mod api;
+pub mod links;
+pub mod load;
+pub mod machine;
+mod onehop;
+mod process;
+pub mod ring;
+pub mod visitor;
+
+pub use api::Api;
+pub use onehop::Onehop;
+pub use process::{Process, free_address, scratch_folder, sibling_program, survive_interrupt, wait_until};

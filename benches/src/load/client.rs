@@ -1,0 +1,203 @@
+//! One thread of the load generator.
+
+use std::collections::VecDeque;
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use hdrhistogram::Histogram;
+
+use super::{Load, Pace};
+use crate::ring::{Event, Ring};
+use crate::visitor::{Answer, write_request};
+use crate::{links, machine};
+
+pub(super) struct Client<'a> {
+    load: &'a Load,
+    server: SocketAddr,
+    ring: Ring,
+    /// By descriptor.
+    connections: Vec<Connection>,
+    /// Connections with no request under way, the longest idle first.
+    free: VecDeque<RawFd>,
+    random: fastrand::Rng,
+    request: Vec<u8>,
+    sent: u64,
+    answered: u64,
+    open: usize,
+    latency_ns: Histogram<u64>,
+}
+
+#[derive(Default)]
+struct Connection {
+    stream: Option<TcpStream>,
+    /// The numbers of the links whose answers are to come.
+    asked: VecDeque<u64>,
+    due: Option<Instant>,
+    unread: Vec<u8>,
+}
+
+/// How long after its end a round waits for the last answers.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl<'a> Client<'a> {
+    pub(super) fn new(load: &'a Load, server: SocketAddr) -> Result<Self> {
+        Ok(Self {
+            load,
+            server,
+            ring: Ring::new(None)?,
+            connections: Vec::new(),
+            free: VecDeque::new(),
+            random: fastrand::Rng::new(),
+            request: Vec::new(),
+            sent: 0,
+            answered: 0,
+            open: 0,
+            latency_ns: Histogram::new_with_max(60_000_000_000, 3)?,
+        })
+    }
+
+    /// Returns how many requests were answered, and their latencies.
+    pub(super) fn run(mut self) -> Result<(u64, Histogram<u64>)> {
+        self.connect()?;
+        match self.load.pace {
+            Pace::KeepAlive { depth } => self.closed_loop(depth, self.load.time, self.load.max_requests)?,
+            Pace::ConnectionEach => self.closed_loop(1, self.load.time, self.load.max_requests)?,
+            Pace::Rate { per_second } => {
+                machine::run_at_once();
+                // Once on each connection first, so that accepting them is not part of the latency.
+                self.closed_loop(1, PATIENCE, self.load.connections as u64)?;
+                self.open_loop(per_second)?;
+            }
+        }
+        // The ring holds on to its sockets for a while after they are closed.
+        for stream in self.connections.iter().filter_map(|connection| connection.stream.as_ref()) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+        Ok((self.answered, self.latency_ns))
+    }
+
+    fn closed_loop(&mut self, depth: usize, time: Duration, max_requests: u64) -> Result<()> {
+        let end = Instant::now() + time;
+        loop {
+            if Instant::now() < end && self.sent < max_requests {
+                self.connect()?;
+            } else if self.answered == self.sent && self.free.len() == self.open {
+                return Ok(());
+            }
+            // A connection that was made for one request gets it, even if the round has just ended.
+            let goes_on =
+                self.load.pace == Pace::ConnectionEach || Instant::now() < end && self.sent < max_requests;
+            while goes_on && let Some(socket) = self.free.pop_front() {
+                self.ask(socket, depth, None)?;
+            }
+            self.take_answers(Duration::from_millis(100), end)?;
+        }
+    }
+
+    fn open_loop(&mut self, per_second: u64) -> Result<()> {
+        let (start, total) = (Instant::now(), (self.load.time.as_secs_f64() * per_second as f64) as u64);
+        let due = |request: u64| start + Duration::from_nanos(request * 1_000_000_000 / per_second);
+        let mut next = 0;
+        while next < total || self.answered < self.sent {
+            let now = Instant::now();
+            while next < total
+                && due(next) <= now
+                && let Some(socket) = self.free.pop_front()
+            {
+                self.ask(socket, 1, Some(due(next)))?;
+                next += 1;
+            }
+            let can_send = next < total && !self.free.is_empty();
+            let timeout = if can_send { due(next) - now } else { Duration::from_millis(100) };
+            self.take_answers(timeout, start + self.load.time)?;
+        }
+        Ok(())
+    }
+
+    /// Opens connections until there are as many as the load asks for.
+    fn connect(&mut self) -> Result<()> {
+        while self.open < self.load.connections {
+            let stream = TcpStream::connect(self.server).context("cannot connect")?;
+            let socket = stream.as_raw_fd();
+            if self.load.pace != Pace::ConnectionEach {
+                stream.set_nodelay(true)?;
+            }
+            if self.connections.len() <= socket as usize {
+                self.connections.resize_with(socket as usize + 1, Connection::default);
+            }
+            self.connections[socket as usize].stream = Some(stream);
+            self.ring.receive_all(socket)?;
+            self.free.push_back(socket);
+            self.open += 1;
+        }
+        Ok(())
+    }
+
+    fn ask(&mut self, socket: RawFd, depth: usize, due: Option<Instant>) -> Result<()> {
+        let connection = &mut self.connections[socket as usize];
+        connection.due = due;
+        self.request.clear();
+        for _ in 0..depth {
+            let is_unknown = self.random.u8(..100) < self.load.unknown_percent;
+            let number = self.random.u64(..self.load.links) + if is_unknown { links::UNKNOWN } else { 0 };
+            write_request(
+                &mut self.request,
+                &links::code_bytes(number),
+                self.load.pace == Pace::ConnectionEach,
+            );
+            connection.asked.push_back(number);
+        }
+        self.sent += depth as u64;
+        Ok(self.ring.send(socket, &self.request, false)?)
+    }
+
+    fn take_answers(&mut self, timeout: Duration, end: Instant) -> Result<()> {
+        self.ring.wait(Some(timeout))?;
+        let now = Instant::now();
+        ensure!(now < end + PATIENCE, "{} requests were never answered", self.sent - self.answered);
+        while let Some(event) = self.ring.next_event()? {
+            match event {
+                Event::Received { socket, bytes, goes_on } => {
+                    let connection = &mut self.connections[socket as usize];
+                    self.answered += connection.check(bytes)?;
+                    if connection.asked.is_empty() && self.load.pace != Pace::ConnectionEach {
+                        if let Some(due) = connection.due.take() {
+                            self.latency_ns.saturating_record((now - due).as_nanos() as u64);
+                        }
+                        self.free.push_back(socket);
+                    }
+                    if !goes_on {
+                        self.ring.receive_all(socket)?;
+                    }
+                }
+                Event::Ended(socket) => {
+                    let connection = &mut self.connections[socket as usize];
+                    let is_done = connection.asked.is_empty() && self.load.pace == Pace::ConnectionEach;
+                    ensure!(is_done, "the server closed a connection that was in use");
+                    connection.stream = None;
+                    self.open -= 1;
+                }
+                Event::Unsent(_) | Event::Accepted(_) => bail!("a request could not be sent"),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Connection {
+    /// Checks the answers that `bytes` complete, and returns how many those are.
+    fn check(&mut self, bytes: &[u8]) -> Result<u64> {
+        self.unread.extend_from_slice(bytes);
+        let (mut used, mut answers) = (0, 0);
+        while used < self.unread.len()
+            && let Some(answer) = Answer::read(&self.unread[used..])?
+        {
+            answer.check(self.asked.pop_front().context("the server answered more than it was asked")?)?;
+            (used, answers) = (used + answer.bytes, answers + 1);
+        }
+        self.unread.drain(..used);
+        Ok(answers)
+    }
+}

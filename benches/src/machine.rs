@@ -1,0 +1,121 @@
+//! The machine that a benchmark runs on.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{Pid, getsid, gettid};
+
+/// Which cores do what. Servers and load never share one.
+#[derive(Clone, Debug)]
+pub struct Cores {
+    pub server: Vec<usize>,
+    pub load: Vec<usize>,
+    /// For onehop's drain, loader, API and Postgres. They are the load's if there are no others.
+    pub background: Vec<usize>,
+}
+
+impl Cores {
+    pub fn for_workers(workers: usize) -> Result<Self> {
+        let mut all: Vec<_> =
+            core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect();
+        // Threads of one physical core stand together, so that the two ends of the list share none.
+        all.sort_by_cached_key(|&core| first_sibling(core));
+        Self::within(&all, workers)
+    }
+
+    pub fn onehop_flags(&self) -> [String; 2] {
+        [format!("--cores={}", list(&self.server)), format!("--background-cores={}", list(&self.background))]
+    }
+
+    pub fn background_shares_load(&self) -> bool {
+        self.background == self.load
+    }
+
+    fn within(all: &[usize], workers: usize) -> Result<Self> {
+        ensure!(
+            workers > 0 && all.len() >= 2 * workers,
+            "{workers} workers and their load need {} cores, and there are {}",
+            2 * workers.max(1),
+            all.len()
+        );
+        let (rest, server) = all.split_at(all.len() - workers);
+        let (load, spare) = rest.split_at(workers);
+        let background = if spare.is_empty() { load } else { spare };
+        Ok(Self { server: server.into(), load: load.into(), background: background.into() })
+    }
+}
+
+/// Cores as `taskset` and onehop take them.
+pub fn list(cores: &[usize]) -> String {
+    cores.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
+}
+
+/// One line: processor, cores, memory and kernel.
+pub fn describe() -> String {
+    let field = |path, name| {
+        let text = fs::read_to_string(path).ok()?;
+        Some(text.lines().find(|line| line.starts_with(name))?.split_once(':')?.1.trim().to_owned())
+    };
+    let processor = field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
+    let is_virtual = field("/proc/cpuinfo", "flags").is_some_and(|flags| flags.contains("hypervisor"));
+    let memory_kib =
+        field("/proc/meminfo", "MemTotal").and_then(|text| text.trim_end_matches(" kB").parse().ok());
+    format!(
+        "{processor}, {} {}cores, {:.0} GiB, Linux {}",
+        std::thread::available_parallelism().map_or(1, usize::from),
+        if is_virtual { "virtual " } else { "" },
+        memory_kib.unwrap_or(0.0) / f64::from(1 << 20),
+        fs::read_to_string("/proc/sys/kernel/osrelease")
+            .unwrap_or_default()
+            .split(['-', '\n'])
+            .next()
+            .unwrap_or("")
+    )
+}
+
+/// Raises the limit on open files as far as it goes, and returns it.
+pub fn raise_descriptor_limit() -> Result<u64> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    Ok(hard)
+}
+
+/// Lets a thread, and those that it starts, run only when nothing else wants its core.
+pub fn run_when_idle(thread: u32) {
+    // It fails only for a thread that has ended meanwhile.
+    let _ = Command::new("chrt").args(["--idle", "--pid", "0", &thread.to_string()]).output();
+    // Each Postgres backend leads a session, which the scheduler may weigh as a group of its own.
+    let id = Pid::from_raw(thread.cast_signed());
+    if getsid(Some(id)) == Ok(id) {
+        let _ = fs::write(format!("/proc/{thread}/autogroup"), "19");
+    }
+}
+
+/// Lets this thread run the moment that it wakes, if the user may ask for that.
+pub(crate) fn run_at_once() {
+    let _ = Command::new("chrt").args(["--fifo", "--pid", "1", &gettid().to_string()]).output();
+}
+
+fn first_sibling(core: usize) -> usize {
+    let siblings =
+        fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
+    siblings.ok().and_then(|list| list.split([',', '-', '\n']).next()?.parse().ok()).unwrap_or(core)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn background_work_shares_the_loads_cores_only_if_there_are_no_others() {
+        let placed = |all: &[usize], workers| {
+            let cores = Cores::within(all, workers).ok()?;
+            Some([cores.server, cores.load, cores.background].map(|cores| list(&cores)).join(" / "))
+        };
+        assert_eq!(placed(&[0, 1], 1).unwrap(), "1 / 0 / 0");
+        assert_eq!(placed(&[0, 1, 2, 3, 4, 5], 2).unwrap(), "4,5 / 0,1 / 2,3");
+        assert_eq!(placed(&[0, 1, 2], 2), None);
+    }
+}

@@ -1,0 +1,177 @@
+//! A throwaway `onehop up`, on free ports of the loopback address.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use crate::visitor::Visitor;
+use crate::{Api, Process, free_address, links, scratch_folder, sibling_program, wait_until};
+
+pub struct Onehop {
+    process: Process,
+    command: Vec<String>,
+    address: SocketAddr,
+    admin_address: SocketAddr,
+    key: String,
+    folder: PathBuf,
+    scratch: Option<TempDir>,
+}
+
+/// Links are committed this many at a time, so that a load which was cut short can go on.
+const LINKS_PER_COPY: u64 = 500_000;
+
+impl Onehop {
+    /// Starts the `onehop` that was built with this program, with more `flags`, in a temporary folder.
+    pub fn start(flags: &[&str]) -> Result<Self> {
+        let scratch = scratch_folder()?;
+        let mut onehop = Self::start_in(scratch.path(), flags)?;
+        onehop.scratch = Some(scratch);
+        Ok(onehop)
+    }
+
+    /// Like `start`, in a folder that stays.
+    pub fn start_in(folder: &Path, flags: &[&str]) -> Result<Self> {
+        fs::create_dir_all(folder)?;
+        let (address, admin_address, folder) = (free_address()?, free_address()?, folder.canonicalize()?);
+        let mut command = vec![
+            sibling_program("onehop")?,
+            "up".into(),
+            format!("--data-dir={}", folder.display()),
+            format!("--listen={address}"),
+            format!("--admin-listen={admin_address}"),
+        ];
+        command.extend(flags.iter().map(ToString::to_string));
+        let process = spawn(&command, &folder)?;
+        let mut onehop =
+            Self { process, command, address, admin_address, key: String::new(), folder, scratch: None };
+        onehop.wait_for_api()?;
+        Ok(onehop)
+    }
+
+    /// The redirect port.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin_address
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub fn api(&self) -> Api {
+        Api::new(self.admin_address, &self.key)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Adds those of the first `count` of [`links`] that it lacks, and waits until they are served from one snapshot.
+    pub fn load_links(&mut self, count: u64) -> Result<()> {
+        for start in (0..count).step_by(LINKS_PER_COPY as usize) {
+            let end = count.min(start + LINKS_PER_COPY);
+            let is_there =
+                format!("SELECT 1 FROM links WHERE domain_id = 1 AND code = '{}'", links::code(end - 1));
+            if self.sql(&is_there)?.is_empty() {
+                let mut copy =
+                    self.psql("COPY links (code, destination) FROM STDIN").stdin(Stdio::piped()).spawn()?;
+                let input = copy.stdin.take().expect("it was piped");
+                let written = links::write(input, start..end, |code, url| format!("{code}\t{url}"));
+                ensure!(copy.wait()?.success(), "psql could not load the links");
+                written?;
+            }
+            wait_until("the links are served", || {
+                Visitor::connect(self.address)?.ask(&links::code(end - 1), |answer| answer.status == 302)
+            })?;
+        }
+        // Otherwise Postgres would do these in the middle of a measurement.
+        self.sql("VACUUM (ANALYZE) links")?;
+        self.sql("CHECKPOINT")?;
+        if self.api().metric("onehop_view_layers")? > 0.0 {
+            self.rebuild()?;
+        }
+        Ok(())
+    }
+
+    /// Runs one statement through `psql`, and returns its rows, with `|` between columns.
+    pub fn sql(&self, statement: &str) -> Result<String> {
+        let output = self.psql(statement).output().context("cannot run psql")?;
+        ensure!(output.status.success(), "{statement}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+    }
+
+    /// Has the view built anew from Postgres, and returns how long it took until that was served.
+    pub fn rebuild(&self) -> Result<Duration> {
+        let start = Instant::now();
+        let mut command = Command::new(&self.command[0]);
+        let output = command.args(["snapshot", "rebuild", "--data-dir"]).arg(&self.folder).output()?;
+        ensure!(output.status.success(), "cannot rebuild: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(start.elapsed())
+    }
+
+    /// Stops it and starts it again. Returns the time from that start to the first redirect.
+    pub fn restart(&mut self) -> Result<Duration> {
+        self.process.stop();
+        let (start, address) = (Instant::now(), self.address);
+        self.process = spawn(&self.command, &self.folder)?;
+        self.process.wait_until("onehop redirects", || {
+            Visitor::connect(address).and_then(|mut v| v.click(0)).is_ok()
+        })?;
+        let time = start.elapsed();
+        self.wait_for_api()?;
+        Ok(time)
+    }
+
+    /// Waits until the database has every click that this process answered. Fails if any was lost.
+    pub fn wait_for_clicks(&self) -> Result<()> {
+        let api = self.api();
+        wait_until("every click is stored", || {
+            let lost = api.metric("onehop_clicks_lost_total")?;
+            ensure!(lost == 0.0, "{lost} clicks were lost");
+            Ok(api.metric("onehop_clicks_stored_total")?
+                >= api.metric("onehop_answers_total{status=\"302\"}")?)
+        })
+    }
+
+    fn wait_for_api(&mut self) -> Result<()> {
+        let api = self.api();
+        self.process.wait_until("onehop is up", || api.metric("onehop_view_records").is_ok())?;
+        self.key = fs::read_to_string(self.folder.join("admin.key"))?.trim().to_owned();
+        Ok(())
+    }
+
+    fn psql(&self, statement: &str) -> Command {
+        let mut psql = Command::new("psql");
+        // The socket is named from its own folder, since its full path may be too long.
+        psql.current_dir(self.folder.join("postgres"));
+        psql.args([
+            "-XqAt",
+            "-h",
+            "/proc/self/cwd",
+            "-p",
+            "5432",
+            "-U",
+            "onehop",
+            "-c",
+            statement,
+            "postgres",
+        ]);
+        psql
+    }
+}
+
+fn spawn(command: &[String], folder: &Path) -> Result<Process> {
+    Process::start(&command.iter().map(String::as_str).collect::<Vec<_>>(), &folder.join("onehop.log"))
+}

@@ -1,0 +1,3 @@
+std = "luajit"
+globals = { "setup", "init", "request" }
+read_globals = { "wrk", "thread_number" }
