@@ -36,10 +36,15 @@ impl Onehop {
 
     /// Like `start`, in a folder that stays.
     pub fn start_in(folder: &Path, flags: &[&str]) -> Result<Self> {
+        Self::start_program(&sibling_program("onehop")?, folder, flags)
+    }
+
+    /// Like `start_in`, with another build of onehop.
+    pub fn start_program(program: &str, folder: &Path, flags: &[&str]) -> Result<Self> {
         fs::create_dir_all(folder)?;
         let (address, admin_address, folder) = (free_address()?, free_address()?, folder.canonicalize()?);
         let mut command = vec![
-            sibling_program("onehop")?,
+            program.into(),
             "up".into(),
             format!("--data-dir={}", folder.display()),
             format!("--listen={address}"),
@@ -85,6 +90,8 @@ impl Onehop {
             let is_there =
                 format!("SELECT 1 FROM links WHERE domain_id = 1 AND code = '{}'", links::code(end - 1));
             if self.sql(&is_there)?.is_empty() {
+                // Searches are not measured here, and their index would slow the load many times over.
+                self.sql("DROP INDEX IF EXISTS links_search")?;
                 let mut copy =
                     self.psql("COPY links (code, destination) FROM STDIN").stdin(Stdio::piped()).spawn()?;
                 let input = copy.stdin.take().expect("it was piped");

@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use onehop_bench::Onehop;
 use onehop_bench::load::{Load, Outcome};
 use onehop_bench::machine::{self, Cores};
+use onehop_bench::{Onehop, scratch_folder, sibling_program};
+use tempfile::TempDir;
 
 use crate::Options;
 use crate::peers::Peer;
@@ -16,6 +17,8 @@ pub(crate) enum Server {
     Onehop,
     /// onehop with `--large-links`.
     Large,
+    /// The build that `--baseline` names.
+    Baseline,
     Floor,
     Nginx,
     LoggingNginx,
@@ -26,12 +29,15 @@ pub(crate) struct Field {
     pub(crate) cores: Cores,
     pub(crate) onehop: Onehop,
     pub(crate) large: Option<Onehop>,
+    pub(crate) baseline: Option<Onehop>,
     pub(crate) haproxy: Peer,
     floor: Peer,
     nginx: Peer,
     logging_nginx: SocketAddr,
     links: u64,
     large_links: u64,
+    /// The last field, so that the servers in it stop first.
+    _scratch: TempDir,
 }
 
 /// What one round cost a server.
@@ -48,6 +54,7 @@ impl Server {
         match self {
             Self::Onehop => "onehop",
             Self::Large => "onehop, large set",
+            Self::Baseline => "baseline",
             Self::Floor => "floor",
             Self::Nginx => "nginx",
             Self::LoggingNginx => "nginx, access log",
@@ -59,20 +66,44 @@ impl Server {
 impl Field {
     pub(crate) fn start(options: &Options, cores: Cores) -> Result<Self> {
         let (links, large_links) = (options.links, options.large_links());
-        let onehop = start_onehop(options, &cores, links)?;
-        let large = (large_links > 0).then(|| start_onehop(options, &cores, large_links)).transpose()?;
+        let (ours, scratch) = (sibling_program("onehop")?, scratch_folder()?);
+        let start = |program: &str, name: &str, links: u64| {
+            eprintln!("Loading {links} links into {name}");
+            let folder = options.keep.as_deref().unwrap_or(scratch.path()).join(format!("{name}-{links}"));
+            let [server, background] = cores.onehop_flags();
+            let flags = [&*server, &background, "--driver", &options.driver];
+            let mut onehop = Onehop::start_program(program, &folder, &flags)?;
+            onehop.load_links(links).map(|()| onehop)
+        };
+        let onehop = start(&ours, "onehop", links)?;
+        let large = (large_links > 0).then(|| start(&ours, "large", large_links)).transpose()?;
+        let baseline =
+            options.baseline.as_ref().map(|program| start(program, "baseline", links)).transpose()?;
         eprintln!("Starting the floor, nginx and HAProxy");
         let (floor, haproxy) = (Peer::floor(links, &cores)?, Peer::haproxy(links, &cores)?);
         let (nginx, logging_nginx) = Peer::nginx(links, &cores)?;
         // The peers' files would otherwise be written out during some round.
         nix::unistd::sync();
-        Ok(Self { cores, onehop, large, haproxy, floor, nginx, logging_nginx, links, large_links })
+        Ok(Self {
+            cores,
+            onehop,
+            large,
+            baseline,
+            haproxy,
+            floor,
+            nginx,
+            logging_nginx,
+            links,
+            large_links,
+            _scratch: scratch,
+        })
     }
 
     pub(crate) fn address(&self, server: Server) -> SocketAddr {
         match server {
-            Server::Onehop => self.onehop.address(),
-            Server::Large => self.large.as_ref().expect("it is asked for only if it runs").address(),
+            Server::Onehop | Server::Large | Server::Baseline => {
+                self.as_onehop(server).expect("it is asked for only if it runs").address()
+            }
             Server::Floor => self.floor.address,
             Server::Nginx => self.nginx.address,
             Server::LoggingNginx => self.logging_nginx,
@@ -104,7 +135,9 @@ impl Field {
     /// Where onehop's other work has no core of its own, the load goes first, or it would time its
     /// own wait for Postgres. The drain keeps its priority: it must keep up with the workers.
     pub(crate) fn put_load_first(&self) {
-        for process in [Some(&self.onehop), self.large.as_ref()].into_iter().flatten().map(Onehop::process) {
+        for process in
+            [&self.onehop].into_iter().chain(&self.large).chain(&self.baseline).map(Onehop::process)
+        {
             if self.cores.background_shares_load() {
                 let others = process
                     .threads()
@@ -119,6 +152,7 @@ impl Field {
         match server {
             Server::Onehop => Some(&self.onehop),
             Server::Large => self.large.as_ref(),
+            Server::Baseline => self.baseline.as_ref(),
             _ => None,
         }
     }
@@ -131,16 +165,4 @@ impl Field {
             _ => Ok(self.nginx.process.descendants_cpu()),
         }
     }
-}
-
-fn start_onehop(options: &Options, cores: &Cores, links: u64) -> Result<Onehop> {
-    eprintln!("Loading {links} links into onehop");
-    let [server, background] = cores.onehop_flags();
-    let flags = [&*server, &background, "--driver", &options.driver];
-    let mut onehop = match &options.keep {
-        Some(folder) => Onehop::start_in(&folder.join(format!("{links}-links")), &flags),
-        None => Onehop::start(&flags),
-    }?;
-    onehop.load_links(links)?;
-    Ok(onehop)
 }

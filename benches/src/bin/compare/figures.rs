@@ -50,16 +50,14 @@ impl Figures {
         self.quantile(measure, server, 0.5)
     }
 
-    /// The least value that this share of the values does not exceed.
     pub(crate) fn quantile(&self, measure: Measure, server: Server, share: f64) -> Option<f64> {
-        let mut values = self.values(measure, server).to_vec();
-        values.sort_by(f64::total_cmp);
-        values.get(((values.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied()
+        quantile(self.values(measure, server).to_vec(), share)
     }
 
-    /// The median of `over` divided by that of `under`.
-    pub(crate) fn ratio(&self, measure: Measure, over: Server, under: Server) -> Option<f64> {
-        Some(self.median(measure, over)? / self.median(measure, under)?)
+    /// The median of each round's ratio. A machine's speed drifts, and is most alike within a round.
+    pub(crate) fn ratio(&self, over: (Measure, Server), under: (Measure, Server)) -> Option<f64> {
+        let rounds = self.values(over.0, over.1).iter().zip(self.values(under.0, under.1));
+        quantile(rounds.map(|(over, under)| over / under).collect(), 0.5)
     }
 
     /// Such as `3.91 (3.85–4.02)`: the median, the least and the most.
@@ -70,6 +68,12 @@ impl Figures {
             _ => format!("{:.decimals$} ({:.decimals$}–{:.decimals$})", median?, least?, most?),
         })
     }
+}
+
+/// The least value that this share of the values does not exceed.
+fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(((values.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied()
 }
 
 #[cfg(test)]

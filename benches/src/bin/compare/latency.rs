@@ -26,7 +26,7 @@ pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -
             connections: CONNECTIONS,
             links: 1,
             unknown_percent: 0,
-            time: options.round_time(),
+            time: options.round_time() * 3,
             max_requests: u64::MAX,
         };
         for server in interleaved(&RIVALS, options.rounds()) {

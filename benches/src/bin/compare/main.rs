@@ -35,10 +35,10 @@ struct Options {
     /// The links of a second onehop, or 0 for none [default: ten times --links]
     #[arg(long, value_name = "LINKS", value_parser = clap::value_parser!(u64).range(..1 << 31))]
     large_links: Option<u64>,
-    /// [default: 7; 3 with --quick]
+    /// [default: 11; 3 with --quick]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
-    /// The length of a round [default: 1000; 300 with --quick]
+    /// The length of a round; one that measures latency is three times as long [default: 400; 200 with --quick]
     #[arg(long, value_parser = clap::value_parser!(u64).range(10..=30_000))]
     round_ms: Option<u64>,
     /// Run only these parts
@@ -50,6 +50,9 @@ struct Options {
     /// onehop's driver
     #[arg(long, default_value = "io_uring", value_parser = ["io_uring", "epoll"])]
     driver: String,
+    /// Another build of onehop, to measure a change against in the cpu part
+    #[arg(long, value_name = "PROGRAM")]
+    baseline: Option<String>,
     /// Keep onehop's data here, so that the next run need not load the links again
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
@@ -126,11 +129,11 @@ impl Options {
     }
 
     fn rounds(&self) -> usize {
-        self.rounds.map_or(if self.quick { 3 } else { 7 }, usize::from)
+        self.rounds.map_or(if self.quick { 3 } else { 11 }, usize::from)
     }
 
     fn round_time(&self) -> Duration {
-        Duration::from_millis(self.round_ms.unwrap_or(if self.quick { 300 } else { 1000 }))
+        Duration::from_millis(self.round_ms.unwrap_or(if self.quick { 200 } else { 400 }))
     }
 
     fn runs(&self, workload: Workload) -> bool {

@@ -19,6 +19,16 @@ pub(crate) fn print(figures: &Figures) {
     by_workload("CPU per request, µs", Measure::Cpu, 2);
     by_workload("Thousand requests/s", Measure::Throughput, 0);
 
+    let against_baseline = |workload: Workload| {
+        let cpu = Measure::Cpu(workload);
+        let ratio = figures.ratio((cpu, Server::Onehop), (cpu, Server::Baseline));
+        (
+            workload.name().into(),
+            vec![figures.spread(cpu, Server::Baseline, 2), ratio.map(|ratio| format!("{ratio:.3}"))],
+        )
+    };
+    table("CPU per request, µs", &["baseline", "onehop ÷ baseline"], Workload::ALL.map(against_baseline));
+
     let keep_alive = Measure::Cpu(Workload::KeepAlive);
     let rows = [
         ("onehop's whole process", Measure::ProcessCpu, Server::Onehop),

@@ -26,7 +26,6 @@ pub(crate) fn all(figures: &Figures) -> Vec<Target> {
     let mut add = |name: &str, bound, value: Option<f64>| {
         targets.extend(value.map(|value| Target { name: name.into(), bound, value }));
     };
-    let divide = |over: Option<f64>, under: Option<f64>| Some(over? / under?);
 
     for (workload, over, under, bound) in [
         (KeepAlive, Nginx, Onehop, AtLeast(1.4)),
@@ -40,30 +39,34 @@ pub(crate) fn all(figures: &Figures) -> Vec<Target> {
         (Pipelined, Haproxy, Onehop, AtLeast(8.0)),
     ] {
         let name = format!("{}, CPU: {} ÷ {}", workload.name(), over.name(), under.name());
-        add(&name, bound, figures.ratio(Measure::Cpu(workload), over, under));
+        add(&name, bound, figures.ratio((Measure::Cpu(workload), over), (Measure::Cpu(workload), under)));
     }
-    let logging = figures.median(Measure::Cpu(KeepAlive), LoggingNginx);
-    let whole = figures.median(Measure::ProcessCpu, Onehop);
-    add("Keep-alive, CPU: nginx, access log ÷ onehop's whole process", AtLeast(1.0), divide(logging, whole));
+    let logging = (Measure::Cpu(KeepAlive), LoggingNginx);
+    let whole = (Measure::ProcessCpu, Onehop);
+    add(
+        "Keep-alive, CPU: nginx, access log ÷ onehop's whole process",
+        AtLeast(1.0),
+        figures.ratio(logging, whole),
+    );
 
     for (rate, busy) in RATES.into_iter().flat_map(|rate| [(rate, false), (rate, true)]) {
         let p99 = |busy| Measure::Latency { rate, busy, per_mille: 990 };
         let name = format!("p99 at {}k/s{}", rate / 1000, if busy { ", creating links" } else { "" });
-        let ours = figures.median(p99(busy), Onehop);
-        add(&format!("{name}: onehop ÷ nginx"), AtMost(1.0), divide(ours, figures.median(p99(false), Nginx)));
+        let ratio = figures.ratio((p99(busy), Onehop), (p99(false), Nginx));
+        add(&format!("{name}: onehop ÷ nginx"), AtMost(1.0), ratio);
         let rounds = figures.values(p99(busy), Onehop).iter().zip(figures.values(p99(false), Floor));
         let slow = rounds.filter(|(ours, floor)| **ours >= 1e3 && **floor < 1e3).count();
         add(
             &format!("{name}: rounds over 1 ms where the floor is not"),
             AtMost(0.0),
-            ours.map(|_| slow as f64),
+            ratio.map(|_| slow as f64),
         );
     }
 
     add(
         "Start to first redirect: HAProxy ÷ onehop",
         AtLeast(10.0),
-        figures.ratio(Measure::RestartMs, Haproxy, Onehop),
+        figures.ratio((Measure::RestartMs, Haproxy), (Measure::RestartMs, Onehop)),
     );
     let largest = if figures.values(Measure::EditMs, Large).is_empty() { Onehop } else { Large };
     add(
@@ -77,9 +80,9 @@ pub(crate) fn all(figures: &Figures) -> Vec<Target> {
         figures.median(Measure::SpareBytesPerLink, largest),
     );
     let built = figures.median(Measure::BuiltPerSecond, largest);
-    add("Snapshot built, million links/s", AtLeast(0.5), divide(built, Some(1e6)));
+    add("Snapshot built, million links/s", AtLeast(0.5), built.map(|links| links / 1e6));
     let idle = figures.median(Measure::IdleConnectionBytes, Onehop);
-    add("An idle connection, KB", AtMost(2.0), divide(idle, Some(1e3)));
+    add("An idle connection, KB", AtMost(2.0), idle.map(|bytes| bytes / 1e3));
     targets
 }
 

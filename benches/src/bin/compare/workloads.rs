@@ -24,7 +24,7 @@ pub(crate) enum Workload {
 pub(crate) const RIVALS: [Server; 4] = [Server::Onehop, Server::Floor, Server::Nginx, Server::Haproxy];
 pub(crate) const CONNECTIONS: usize = 64;
 /// The next round waits until a round's clicks are stored, and this bounds that wait.
-const MAX_REQUESTS: u64 = 400_000;
+const MAX_REQUESTS: u64 = 200_000;
 
 impl Workload {
     pub(crate) const ALL: [Self; 5] =
@@ -55,6 +55,7 @@ pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -
     for workload in Workload::ALL.into_iter().filter(|workload| options.runs(*workload)) {
         eprintln!("{}", workload.name());
         let mut servers = RIVALS.to_vec();
+        servers.extend(field.baseline.as_ref().map(|_| Server::Baseline));
         if workload == Workload::KeepAlive {
             servers.push(Server::LoggingNginx);
             servers.extend(field.large.as_ref().map(|_| Server::Large));
@@ -98,7 +99,8 @@ pub(crate) fn idle_connections() -> Result<u64> {
 pub(crate) fn idle_visitors(field: &Field, server: Server) -> Result<Vec<Visitor>> {
     let visit = |_| {
         let mut visitor = Visitor::connect(field.address(server))?;
-        visitor.click(0).map(|()| visitor)
+        // Not a link, or the first use of the click path's memory would be put down to the connections.
+        visitor.ask("robots.txt", |_| ()).map(|()| visitor)
     };
     (0..idle_connections()?).map(visit).collect()
 }
