@@ -9,7 +9,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::config::Config;
-use crate::{client, snapshot_tool};
+use crate::{client, doctor, snapshot_tool};
 
 /// A self-hosted URL shortener built around a very fast redirect server.
 #[derive(Parser)]
@@ -26,6 +26,8 @@ pub(crate) enum Command {
     /// Look at, check or rebuild a node's snapshots
     #[command(subcommand)]
     Snapshot(snapshot_tool::Command),
+    /// Check that this host suits a node with these settings, and name the remedy where it does not
+    Doctor(doctor::Options),
 }
 
 /// A flag beats a variable, which beats the file. An error is one line.

@@ -7,6 +7,7 @@ mod client;
 mod config;
 mod cores;
 mod data_dir;
+mod doctor;
 mod server;
 mod snapshot_tool;
 
@@ -52,6 +53,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Proxy(config) => server::run(Role::Proxy, &config),
         Command::Control(config) => server::run(Role::Control, &config),
         Command::Client(command) => client::run(command),
+        Command::Doctor(options) => doctor::run(&options),
         Command::Snapshot(command) => snapshot_tool::run(command),
     }
 }

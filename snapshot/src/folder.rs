@@ -44,6 +44,17 @@ impl Folder {
         }
     }
 
+    /// The size of the committed view, without reading it.
+    pub fn view_bytes(&self) -> Result<u64, Error> {
+        let names = self.read_manifest()?.unwrap_or_default();
+        // A file that is missing has just been merged into another.
+        Ok(names
+            .iter()
+            .filter_map(|name| fs::metadata(self.path.join(name)).ok())
+            .map(|file| file.len())
+            .sum())
+    }
+
     /// The installation of the newest file whose header is whole, even if the view is damaged.
     pub fn installation(&self) -> Option<Installation> {
         let span_of = |path: PathBuf| {

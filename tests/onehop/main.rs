@@ -3,6 +3,7 @@
 mod clicks;
 mod database;
 mod harness;
+mod host;
 mod links;
 mod publishing;
 mod redirects;
