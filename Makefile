@@ -15,7 +15,7 @@ install:
 	cargo install --locked --force --path . --target-dir target
 
 test:
-	@$(NEED) curl openssl
+	@$(NEED) curl openssl jq zbarimg=zbar-tools
 	cargo test --locked --workspace
 
 lint:

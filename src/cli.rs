@@ -28,6 +28,8 @@ pub(crate) enum Command {
     Snapshot(snapshot_tool::Command),
     /// Check that this host suits a node with these settings, and name the remedy where it does not
     Doctor(doctor::Options),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A flag beats a variable, which beats the file. An error is one line.
@@ -42,6 +44,13 @@ pub(crate) fn parse() -> Result<Command, String> {
         matches = Command::command().try_get_matches_from(&arguments).map_err(one_line).map_err(in_file)?;
     }
     Command::from_arg_matches(&matches).map_err(one_line)
+}
+
+pub(crate) fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // Through a buffer, because the generator panics if its reader has gone.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "onehop", &mut script);
+    Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
 }
 
 fn innermost(command: clap::Command, matches: &ArgMatches) -> (clap::Command, &ArgMatches) {

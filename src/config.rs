@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::SignedDuration;
-use onehop_control::PublicUrl;
+use onehop_control::{Lifetime, PublicUrl, WebRisk};
 use onehop_model::{Ring, Schemes};
 use onehop_proxy::DriverChoice;
 use onehop_store::DatabaseUrl;
@@ -56,6 +56,23 @@ pub(crate) struct Config {
     /// Allow destinations with this scheme beside http and https, such as tel. Repeat it for more
     #[arg(long, env = "ONEHOP_ALLOW_SCHEME", value_name = "SCHEME", value_delimiter = ',')]
     allow_scheme: Vec<String>,
+
+    /// The lifetime of new links that name no expiry, such as 90d, where their account sets none [default: for ever]
+    #[arg(long, env = "ONEHOP_DEFAULT_TTL", value_name = "TIME")]
+    pub(crate) default_ttl: Option<Lifetime>,
+
+    /// A Google API key, with which new destinations are checked against Web Risk
+    #[arg(long, env = "ONEHOP_WEB_RISK_KEY", value_name = "KEY", hide_env_values = true)]
+    web_risk_key: Option<String>,
+
+    /// Where Web Risk is asked
+    #[arg(
+        long,
+        env = "ONEHOP_WEB_RISK_URL",
+        value_name = "URL",
+        default_value = "https://webrisk.googleapis.com"
+    )]
+    web_risk_url: url::Url,
 
     /// How many workers answer visitors [default: one for each core that is not kept for other work]
     #[arg(long, env = "ONEHOP_WORKERS", value_name = "N", help_heading = NODE)]
@@ -109,6 +126,11 @@ impl Storage {
 }
 
 impl Config {
+    pub(crate) fn web_risk(&self) -> Option<WebRisk> {
+        let key = self.web_risk_key.as_deref().filter(|key| !key.is_empty());
+        key.map(|key| WebRisk::new(&self.web_risk_url, key))
+    }
+
     pub(crate) fn schemes(&self) -> anyhow::Result<Schemes> {
         let mut schemes = Schemes::default();
         for scheme in &self.allow_scheme {

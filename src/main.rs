@@ -8,6 +8,7 @@ mod config;
 mod cores;
 mod data_dir;
 mod doctor;
+mod key_reset;
 mod server;
 mod snapshot_tool;
 
@@ -32,6 +33,11 @@ fn main() -> ExitCode {
     let ours = Targets::new().with_target("onehop", Level::INFO).with_default(Level::ERROR);
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     log.finish().with(ours).init();
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of our output, such as `head`, has all that it wants.
@@ -54,6 +60,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Control(config) => server::run(Role::Control, &config),
         Command::Client(command) => client::run(command),
         Command::Doctor(options) => doctor::run(&options),
+        Command::Completions { shell } => cli::print_completions(shell),
         Command::Snapshot(command) => snapshot_tool::run(command),
     }
 }

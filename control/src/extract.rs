@@ -1,11 +1,11 @@
 //! Reading requests. Every fault becomes a problem that names its field.
 
 use axum::body::{Bytes, to_bytes};
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use jiff::Timestamp;
-use serde::de::{DeserializeOwned, Error as _};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::Problem;
@@ -14,8 +14,14 @@ use crate::Problem;
 /// default is a form's, and a bearer key already rules out cross-site requests.
 pub(crate) struct Body<T, const LIMIT: usize = MAX_BODY_BYTES>(pub(crate) T);
 
+/// The parameters after `?`.
+pub(crate) struct Query<T>(pub(crate) T);
+
+/// What the path names. If it is malformed, there is no such thing.
+pub(crate) struct Named<T>(pub(crate) T);
+
 /// Two URLs of the greatest length, even with every character escaped.
-const MAX_BODY_BYTES: usize = 512 * 1024;
+pub(crate) const MAX_BODY_BYTES: usize = 512 * 1024;
 
 impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Body<T, LIMIT> {
     type Rejection = Problem;
@@ -23,6 +29,34 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Body<T
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         parse_object(&read_body(request, LIMIT).await?).map(Self)
     }
+}
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Problem> {
+        parse_form(request.uri.query().unwrap_or_default().as_bytes()).map(Self)
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Named<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, Problem> {
+        match Path::from_request_parts(request, state).await {
+            Ok(Path(name)) if !request.uri.path().contains("%00") => Ok(Self(name)),
+            _ => Err(Problem::missing("such thing: the path is malformed")),
+        }
+    }
+}
+
+pub(crate) fn parse_form<T: DeserializeOwned>(form: &[u8]) -> Result<T, Problem> {
+    // The database cannot hold this one character.
+    if let Some((name, _)) = url::form_urlencoded::parse(form).find(|(_, value)| value.contains('\0')) {
+        return Err(Problem::invalid(&name, "contains the control character U+0000"));
+    }
+    serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(form))
+        .map_err(|error| unfit(&error.path().to_string(), error.inner()))
 }
 
 pub(crate) async fn read_body(request: Request, limit: usize) -> Result<Bytes, Problem> {
@@ -66,42 +100,14 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Problem
     Ok(value)
 }
 
-fn unfit(path: &str, error: &serde_json::Error) -> Problem {
+fn unfit(path: &str, error: &dyn std::error::Error) -> Problem {
     let message = error.to_string();
     let message = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     match message.strip_prefix("missing field `") {
         Some(field) => Problem::invalid(field.trim_end_matches('`'), "is required"),
         None if path == "." => {
-            Problem::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the body is not valid: {message}"))
+            Problem::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the request is not valid: {message}"))
         }
         None => Problem::invalid(path, format!("is not valid: {message}")),
-    }
-}
-
-/// For `#[serde(default, deserialize_with)]` on an `Option<Option<_>>`: tells an absent field from a null one.
-pub(crate) fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
-    field: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(field).map(Some)
-}
-
-/// An RFC 3339 time, kept to the millisecond, which is what workers compare.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Time(pub(crate) Timestamp);
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(field: D) -> Result<Self, D::Error> {
-        /// 1970 up to the last day that the database and RFC 3339 can both hold.
-        const RANGE_MS: std::ops::RangeInclusive<i64> = 0..=253_402_128_000_000;
-        let text = String::deserialize(field)?;
-        // The usual way to write "for ever" lies just past the range.
-        let text = if text.starts_with("9999-12-3") { "9999-12-30T00:00:00Z" } else { &text };
-        let millis =
-            text.parse().ok().map(Timestamp::as_millisecond).filter(|millis| RANGE_MS.contains(millis));
-        millis.and_then(|millis| Timestamp::from_millisecond(millis).ok()).map(Self).ok_or_else(|| {
-            D::Error::custom(
-                "expected an RFC 3339 time from 1970 on, with its offset, such as 2030-01-31T09:00:00Z",
-            )
-        })
     }
 }

@@ -1,15 +1,31 @@
 //! The REST API.
+//!
+//! A handler's first argument after the state is its caller, whose type is the scope that it needs.
 
 #![forbid(unsafe_code)]
 
+mod accounts;
 mod auth;
+mod blocklist;
+mod domains;
 mod extract;
+mod history;
+mod idempotency;
 mod jobs;
+mod keys;
+mod limits;
 mod links;
+mod list;
 mod live;
+mod nodes;
+mod openapi;
 mod operator_key;
 mod problem;
 mod public_url;
+mod screen;
+mod target;
+mod values;
+mod web_risk;
 
 use std::sync::Arc;
 
@@ -17,15 +33,21 @@ use axum::Router;
 use axum::http::StatusCode;
 use onehop_model::Schemes;
 use onehop_store::Store;
+use utoipa_axum::router::OpenApiRouter;
 
-pub use operator_key::{OperatorKeyError, ensure_operator_key};
+pub use operator_key::{OperatorKeyError, ensure_operator_key, reset_operator_key};
 use problem::Problem;
 pub use public_url::PublicUrl;
+pub use values::Lifetime;
+pub use web_risk::WebRisk;
 
 pub struct Settings {
     /// What short URLs of the default domain start with.
     pub public_url: PublicUrl,
     pub schemes: Schemes,
+    /// For the links of accounts that have none of their own.
+    pub default_ttl: Option<Lifetime>,
+    pub web_risk: Option<WebRisk>,
 }
 
 /// What every handler shares.
@@ -33,16 +55,28 @@ struct Api {
     store: Store,
     settings: Settings,
     live: live::Watcher,
+    rates: limits::Rates,
 }
 
 type App = Arc<Api>;
+type Routes = OpenApiRouter<App>;
 
 /// The routes under `/api/v1`. This also starts the background jobs, on the current runtime.
 pub fn router(store: Store, settings: Settings) -> Router {
-    tokio::spawn(jobs::run(store.clone()));
-    let api = Arc::new(Api { live: live::Watcher::start(store.clone()), store, settings });
+    jobs::start(&store);
+    if let Some(web_risk) = settings.web_risk.clone() {
+        tokio::spawn(web_risk.run(store.clone()));
+    }
+    let live = live::Watcher::start(store.clone());
+    let api = Arc::new(Api { live, store, settings, rates: limits::Rates::default() });
     let routes = links::routes()
-        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .merge(accounts::routes())
+        .merge(keys::routes())
+        .merge(domains::routes())
+        .merge(blocklist::routes())
+        .merge(nodes::routes());
+    let routes = openapi::with_document(routes)
+        .fallback(async || Problem::missing("such route"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         });

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use onehop_store::{Connection, Error, Served, Store};
+use onehop_store::{Connection, Db, Error, KeyId, Served, Store};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::Problem;
+
 /// One task polls for all the writes that are waiting, and only while there are any.
 pub(crate) struct Watcher {
+    store: Store,
     polls: watch::Sender<Option<Poll>>,
     wanted: Arc<Notify>,
 }
@@ -26,9 +29,23 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 impl Watcher {
     pub(crate) fn start(store: Store) -> Self {
-        let watcher = Self { polls: watch::Sender::new(None), wanted: Arc::default() };
+        let watcher = Self { store: store.clone(), polls: watch::Sender::new(None), wanted: Arc::default() };
         tokio::spawn(poll(store, watcher.polls.clone(), watcher.wanted.clone()));
         watcher
+    }
+
+    /// Runs `write` in a transaction whose changes are recorded under the caller's key, and waits for the nodes.
+    pub(crate) async fn write<T>(
+        &self,
+        key: KeyId,
+        write: impl AsyncFnOnce(Db<'_>) -> Result<T, Problem>,
+    ) -> Result<(T, bool), Problem> {
+        let mut connection = self.store.connection().await?;
+        let transaction = connection.transaction().await?;
+        transaction.db().act_as(key).await?;
+        let written = write(transaction.db()).await?;
+        transaction.commit().await?;
+        Ok((written, self.wait(connection).await))
     }
 
     /// Call this after a commit. Returns whether there is a healthy node and all of them serve it.

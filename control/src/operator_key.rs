@@ -1,13 +1,13 @@
-//! The first operator key.
+//! Operator keys that are made on the server: the first, and one in place of those that were lost.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use onehop_store::Store;
-use rand::distr::{Alphanumeric, SampleString};
+use onehop_model::AccountId;
+use onehop_store::{KeyScope, Store};
 
-use crate::auth;
+use crate::auth::Secret;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OperatorKeyError {
@@ -16,11 +16,6 @@ pub enum OperatorKeyError {
     #[error("cannot write the operator key to {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
 }
-
-/// Lets secret scanners, and people, recognise a key.
-const PREFIX: &str = "onehop_";
-/// 238 bits.
-const RANDOM_CHARS: usize = 40;
 
 /// Gives a new database its operator key, and writes the key to `path`.
 ///
@@ -32,20 +27,30 @@ pub async fn ensure_operator_key(store: &Store, path: &Path) -> Result<(), Opera
     if transaction.db().has_operator_key().await? {
         return Ok(());
     }
-    let existing = fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
-    let key = match existing.filter(|key| key.starts_with(PREFIX) && key.len() >= PREFIX.len() + RANDOM_CHARS)
-    {
-        Some(key) => key,
-        None => {
-            let key = format!("{PREFIX}{}", Alphanumeric.sample_string(&mut rand::rng(), RANDOM_CHARS));
-            // The file comes first, so that no crash can leave a key that nobody has.
-            write_secret(path, &key)
-                .map_err(|cause| OperatorKeyError::Write { path: path.to_owned(), cause })?;
-            key
-        }
+    let secret = match fs::read_to_string(path).ok().and_then(|text| Secret::parse(text.trim())) {
+        Some(secret) => secret,
+        None => new_secret(path)?,
     };
-    transaction.db().add_operator_key(auth::hash(&key).as_ref()).await?;
+    secret.store(transaction.db(), AccountId::DEFAULT, KeyScope::Operator, None).await?;
     Ok(transaction.commit().await?)
+}
+
+/// Revokes all operator keys, and writes a new one to `path`. Returns how many it revoked.
+pub async fn reset_operator_key(store: &Store, path: &Path) -> Result<u64, OperatorKeyError> {
+    let mut connection = store.connection().await?;
+    let transaction = connection.transaction().await?;
+    let revoked = transaction.db().revoke_operator_keys().await?;
+    new_secret(path)?.store(transaction.db(), AccountId::DEFAULT, KeyScope::Operator, None).await?;
+    transaction.commit().await?;
+    Ok(revoked)
+}
+
+/// The file comes before the database, so that no crash can leave a key that nobody has.
+fn new_secret(path: &Path) -> Result<Secret, OperatorKeyError> {
+    let secret = Secret::generate();
+    write_secret(path, secret.as_str())
+        .map_err(|cause| OperatorKeyError::Write { path: path.to_owned(), cause })?;
+    Ok(secret)
 }
 
 fn write_secret(path: &Path, key: &str) -> io::Result<()> {

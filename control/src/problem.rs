@@ -5,28 +5,35 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Debug, Serialize)]
+/// An error, as RFC 9457 describes it.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub(crate) struct Problem {
-    r#type: &'static str,
-    title: &'static str,
-    status: u16,
-    detail: String,
+    r#type: Box<str>,
+    title: Box<str>,
+    pub(crate) status: u16,
+    /// The cause, for people.
+    pub(crate) detail: String,
     /// The field of the request that is at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
-    field: Option<String>,
+    pub(crate) field: Option<String>,
+    /// With 429: the seconds until trying again can work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u32>,
 }
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, detail: impl Display) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         Self {
-            r#type: "about:blank",
-            title,
+            r#type: "about:blank".into(),
+            title: title.into(),
             status: status.as_u16(),
             detail: detail.to_string(),
             field: None,
+            retry_after: None,
         }
     }
 
@@ -37,6 +44,23 @@ impl Problem {
 
     pub(crate) fn invalid(field: &str, fault: impl Display) -> Self {
         Self::of_field(StatusCode::UNPROCESSABLE_ENTITY, field, fault)
+    }
+
+    /// Also the answer for what belongs to another account.
+    pub(crate) fn missing(what: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no {what}"))
+    }
+
+    pub(crate) fn conflict(detail: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, detail)
+    }
+
+    pub(crate) fn forbidden(detail: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, detail)
+    }
+
+    pub(crate) fn too_many(detail: impl Display, retry_after: u32) -> Self {
+        Self { retry_after: Some(retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, detail) }
     }
 }
 
@@ -60,15 +84,41 @@ impl From<onehop_store::Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let retry_after = self.retry_after.unwrap_or(1);
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(self)).into_response();
         match status {
             StatusCode::UNAUTHORIZED => {
                 response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
-            StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, 1.into()),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                response.headers_mut().insert(header::RETRY_AFTER, retry_after.into())
+            }
             _ => None,
         };
         response
+    }
+}
+
+/// The lines of a file that were refused.
+#[derive(Default, Serialize, ToSchema)]
+pub(crate) struct LineErrors {
+    pub(crate) failed: u64,
+    /// The first 1,000 of them.
+    pub(crate) errors: Vec<LineError>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct LineError {
+    pub(crate) line: u64,
+    pub(crate) message: String,
+}
+
+impl LineErrors {
+    pub(crate) fn add(&mut self, line: u64, message: impl Display) {
+        self.failed += 1;
+        if self.errors.len() < 1000 {
+            self.errors.push(LineError { line, message: message.to_string() });
+        }
     }
 }

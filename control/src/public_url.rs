@@ -12,13 +12,21 @@ use url::Url;
 pub struct PublicUrl(Url);
 
 impl PublicUrl {
+    pub(crate) fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default().trim_end_matches('.')
+    }
+
+    pub(crate) fn is_https(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
     /// Whether `destination` would lead back to this server.
     pub(crate) fn covers(&self, destination: &Destination) -> bool {
         let is_loopback = |host: &str| {
             host == "localhost"
                 || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
         };
-        let own = self.0.host_str().unwrap_or_default().trim_end_matches('.');
+        let own = self.host();
         destination.port() == self.0.port()
             && destination.web_host().is_some_and(|host| host == own || is_loopback(host) && is_loopback(own))
     }

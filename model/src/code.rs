@@ -82,6 +82,11 @@ impl Code {
         Self((0..style.length_for(links)).filter_map(draw).collect())
     }
 
+    /// Checks that codes may start with `prefix`.
+    pub fn check_prefix(prefix: &str) -> Result<(), CodeError> {
+        if prefix.is_empty() { Err(CodeError::Empty) } else { Self::alias(&format!("{prefix}x")).map(drop) }
+    }
+
     /// Whether it is `prefix`, or starts with it up to a separator, in any case.
     /// So `acme` covers `acme/sale` and `ACME-1`, but not `acmes`.
     pub fn is_under(code: &str, prefix: &str) -> bool {

@@ -1,22 +1,79 @@
 //! The commands that are clients of the API.
 
+mod accounts;
 mod api;
+mod blocklist;
+mod domains;
 mod links;
+mod show;
+mod stats;
+mod target;
 
-use clap::Subcommand;
+use api::{Access, Api};
+use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Create a link, and print its short URL
-    Add(links::Add),
+    #[command(flatten)]
+    Links(links::Command),
     /// Show how often a link was clicked
-    Stats(links::Stats),
+    Stats(With<stats::Stats>),
+    /// Manage accounts, and see their usage
+    Account(Group<accounts::Account>),
+    /// Manage API keys
+    #[command(subcommand)]
+    Key(accounts::Key),
+    /// Manage domains
+    Domain(Group<domains::Command>),
+    /// Block hosts, URLs and links
+    Block(Group<blocklist::Command>),
+    /// List the redirect nodes
+    Nodes(Access),
+}
+
+// A command's own arguments, and the flags that every client takes.
+#[derive(Args)]
+pub(crate) struct With<T: Args> {
+    #[command(flatten)]
+    own: T,
+    #[command(flatten)]
+    access: Access,
+}
+
+// The same for a command that has subcommands.
+#[derive(Args)]
+pub(crate) struct Group<T: Subcommand> {
+    #[command(subcommand)]
+    command: T,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Args)]
+pub(crate) struct Limit {
+    /// How many to list at most
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: usize,
 }
 
 pub(crate) fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Add(add) => add.run(),
-        Command::Stats(stats) => stats.run(),
+        Command::Links(command) => command.run(),
+        Command::Stats(given) => given.run(stats::Stats::run),
+        Command::Account(group) => group.command.run(&group.access.connect()?),
+        Command::Key(command) => command.run(),
+        Command::Domain(group) => group.command.run(&group.access.connect()?),
+        Command::Block(group) => group.command.run(&group.access.connect()?),
+        Command::Nodes(access) => {
+            let api = access.connect()?;
+            api.print(&api.get("/nodes")?, show::list(&["name", "version", "healthy", "lag", "seen_at"]))
+        }
+    }
+}
+
+impl<T: Args> With<T> {
+    fn run(self, run: impl FnOnce(T, &Api) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        run(self.own, &self.access.connect()?)
     }
 }
 

@@ -101,8 +101,9 @@ pub(crate) fn run(role: Role, config: &Config) -> anyhow::Result<()> {
         .map_err(anyhow::Error::msg)?;
     let mut routes = admin::routes(node.as_ref().map(Node::readings), store.clone());
     if role != Role::Proxy {
-        routes =
-            routes.merge(onehop_control::router(store, onehop_control::Settings { public_url, schemes }));
+        let (default_ttl, web_risk) = (config.default_ttl, config.web_risk());
+        let settings = onehop_control::Settings { public_url, schemes, default_ttl, web_risk };
+        routes = routes.merge(onehop_control::router(store, settings));
         // Clients fall back to the default address, so a full disk need not stop the server here.
         let _ = std::fs::write(folder.admin_url(), format!("{admin_url}\n"));
     }

@@ -109,6 +109,25 @@ CREATE TABLE links (
     UNIQUE (domain_id, code)
 );
 
+-- Recipients' links are reached through their campaign, so these indexes leave them out.
+CREATE INDEX links_by_account ON links (account_id, id) WHERE campaign_id IS NULL;
+CREATE INDEX links_by_destination ON links (account_id, hashtextextended(destination, 0)) WHERE campaign_id IS NULL;
+
+-- Both come with Postgres, and the owner of a database may create them.
+CREATE EXTENSION IF NOT EXISTS pg_trgm;
+CREATE EXTENSION IF NOT EXISTS btree_gin;
+-- Managed services keep extensions in a schema of their own, which need not be on the path.
+DO $$ BEGIN
+    -- The `+ 0` gives a search terms that no other index can serve. `id >> 15` is a window of ids.
+    -- A job empties the pending list every second, so that no creation has to.
+    EXECUTE format(
+        'CREATE INDEX links_search ON links USING gin (
+             (account_id + 0), (id >> 15), (domain_id + 0), (deleted_at IS NOT NULL), tags,
+             (code COLLATE "default" || '' '' || coalesce(title, '''') || '' '' || destination) %s.gin_trgm_ops
+         ) WITH (gin_pending_list_limit = 16384) WHERE campaign_id IS NULL',
+        (SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'pg_trgm'));
+END $$;
+
 CREATE FUNCTION check_link_references() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     -- No lock is needed, because none of these rows can ever be deleted.
@@ -141,6 +160,77 @@ CREATE TABLE blocklist (
 );
 -- A pattern can be longer than an index entry.
 CREATE UNIQUE INDEX blocklist_patterns ON blocklist (host, hashtextextended(pattern, 0));
+
+-- Destinations that wait for Web Risk's verdict, and those whose bad verdict must be renewed.
+CREATE TABLE url_checks (
+    hash bytea PRIMARY KEY,
+    url text NOT NULL,
+    due_at timestamptz NOT NULL DEFAULT now(),
+    attempts integer NOT NULL DEFAULT 0,
+    -- The entry that a bad verdict made. An operator who deletes it overrules the verdict.
+    entry_id integer REFERENCES blocklist ON DELETE CASCADE
+);
+CREATE INDEX url_checks_due ON url_checks (due_at);
+CREATE INDEX url_checks_entries ON url_checks (entry_id) WHERE entry_id IS NOT NULL;
+
+-- The links that the API created, for quotas and billing. Days are UTC.
+CREATE TABLE link_usage (
+    account_id integer NOT NULL,
+    day date NOT NULL,
+    domain_id integer NOT NULL,
+    links bigint NOT NULL,
+    PRIMARY KEY (account_id, day, domain_id)
+) WITH (fillfactor = 50);
+
+-- The answer to a request with an Idempotency-Key. It commits with what the request created.
+CREATE TABLE idempotent_replies (
+    account_id integer NOT NULL,
+    key text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    -- SHA-256 of the request's route and body.
+    request bytea NOT NULL,
+    reply text,
+    PRIMARY KEY (account_id, key)
+);
+CREATE INDEX idempotent_replies_age ON idempotent_replies (created_at);
+
+-- Who changed what ----------------------------------------------------------
+
+CREATE TABLE history (
+    subject text NOT NULL,
+    subject_id bigint NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT now(),
+    -- Null for plain SQL.
+    key_id integer,
+    -- {"title": {"from": …, "to": …}}, with the API's names.
+    changes jsonb NOT NULL,
+    PRIMARY KEY (subject, subject_id, id)
+);
+
+-- A recipient's id and fields are left out, so that erasure has no copy to find.
+CREATE FUNCTION recorded_facts(stored jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+    SELECT stored - ARRAY['destination', 'ref', 'fields', 'erased_at'] || jsonb_build_object(
+        'original_url', coalesce(stored->>'original_url', stored->>'destination'),
+        'tags', coalesce(nullif(stored->'tags', 'null'), '[]'),
+        'utm', nullif(jsonb_strip_nulls(jsonb_build_object(
+            'source', stored->'utm'->0, 'medium', stored->'utm'->1, 'campaign', stored->'utm'->2,
+            'term', stored->'utm'->3, 'content', stored->'utm'->4)), '{}'))
+$$;
+
+CREATE FUNCTION record_history() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT SET timezone = 'UTC' AS $$
+BEGIN
+    INSERT INTO history (subject, subject_id, key_id, changes)
+    SELECT TG_TABLE_NAME, NEW.id, nullif(current_setting('onehop.key', true), '')::integer,
+           jsonb_object_agg(key, jsonb_build_object('from', was.value, 'to', now.value))
+    FROM jsonb_each(recorded_facts(to_jsonb(OLD))) AS was JOIN jsonb_each(recorded_facts(to_jsonb(NEW))) AS now USING (key)
+    WHERE was.value <> now.value HAVING count(*) > 0;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER links_record AFTER UPDATE OF destination, original_url, utm, fallback_url, starts_at, expires_at,
+    deleted_at, redirect_status, forward_query, title, tags, blocked_reason ON links
+    FOR EACH ROW EXECUTE FUNCTION record_history();
+CREATE TRIGGER campaigns_record AFTER UPDATE ON campaigns FOR EACH ROW EXECUTE FUNCTION record_history();
 
 -- A code never changes owner ------------------------------------------------
 

@@ -1,8 +1,54 @@
 //! API keys, of which only hashes are stored.
 
+use jiff::Timestamp;
 use onehop_model::AccountId;
+use tokio_postgres::Row;
 
-use crate::{Db, Error};
+use crate::query::{Page, Param};
+use crate::{AccountRow, Db, Error, accounts};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct KeyId(pub i32);
+
+/// Each may do all that those before it may.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum KeyScope {
+    Read,
+    Write,
+    Admin,
+    Operator,
+}
+
+pub struct NewKey<'a> {
+    pub account: AccountId,
+    pub scope: KeyScope,
+    pub name: Option<&'a str>,
+    pub hint: &'a str,
+    pub hash: &'a [u8],
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyRow {
+    pub id: KeyId,
+    pub account: AccountId,
+    pub scope: KeyScope,
+    pub name: Option<String>,
+    pub hint: String,
+    pub created_at: Timestamp,
+    pub revoked_at: Option<Timestamp>,
+}
+
+impl KeyScope {
+    pub const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Admin, Self::Operator];
+
+    pub fn name(self) -> &'static str {
+        ["read", "write", "admin", "operator"][self as usize]
+    }
+}
+
+/// Named apart from an account's columns, so that one row can hold both.
+const COLUMNS: &str = "keys.id AS key_id, account_id, scope, keys.name AS key_name, hint,
+                       keys.created_at AS key_created_at, revoked_at";
 
 impl Db<'_> {
     /// Whether an operator key was ever made. Until the transaction ends, nobody else can make one.
@@ -11,15 +57,62 @@ impl Db<'_> {
         Ok(self.one("SELECT EXISTS (SELECT FROM keys WHERE scope = 'operator')", &[]).await?.get(0))
     }
 
-    pub async fn add_operator_key(self, hash: &[u8]) -> Result<(), Error> {
-        let sql = "INSERT INTO keys (account_id, scope, hash) VALUES ($1, 'operator', $2)";
-        self.run(sql, &[&AccountId::DEFAULT.0, &hash]).await?;
-        Ok(())
+    pub async fn add_key(self, key: &NewKey<'_>) -> Result<KeyRow, Error> {
+        let sql = format!(
+            "INSERT INTO keys (account_id, scope, name, hint, hash) VALUES ($1, $2, $3, $4, $5) RETURNING {COLUMNS}"
+        );
+        let values: &[&dyn Param] = &[&key.account.0, &key.scope.name(), &key.name, &key.hint, &key.hash];
+        Ok(read(&self.one(&sql, values).await?))
     }
 
-    /// The account in which a valid operator key acts.
-    pub async fn authenticate(self, hash: &[u8]) -> Result<Option<AccountId>, Error> {
-        let sql = "SELECT account_id FROM keys WHERE hash = $1 AND scope = 'operator' AND revoked_at IS NULL";
-        Ok(self.maybe(sql, &[&hash]).await?.map(|row| AccountId(row.get(0))))
+    /// The valid key with this hash, and its account.
+    pub async fn authenticate(self, hash: &[u8]) -> Result<Option<(KeyRow, AccountRow)>, Error> {
+        let sql = format!(
+            "SELECT {COLUMNS}, accounts.* FROM keys JOIN accounts ON accounts.id = account_id
+             WHERE hash = $1 AND revoked_at IS NULL"
+        );
+        Ok(self.maybe(&sql, &[&hash]).await?.map(|row| (read(&row), accounts::read(&row))))
+    }
+
+    pub async fn key(self, id: KeyId) -> Result<Option<KeyRow>, Error> {
+        let sql = format!("SELECT {COLUMNS} FROM keys WHERE id = $1");
+        Ok(self.maybe(&sql, &[&id.0]).await?.as_ref().map(read))
+    }
+
+    /// An account's valid keys, of the scopes up to `highest`.
+    pub async fn keys(self, account: AccountId, highest: KeyScope, page: Page) -> Result<Vec<KeyRow>, Error> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM keys WHERE account_id = $1 AND scope = ANY ($2) AND revoked_at IS NULL
+             AND id > coalesce($3, 0) ORDER BY id LIMIT $4"
+        );
+        let scopes: Vec<_> = KeyScope::ALL[..=highest as usize].iter().map(|scope| scope.name()).collect();
+        Ok(self.all(&sql, &[&account.0, &scopes, &page.after, &page.limit]).await?.iter().map(read).collect())
+    }
+
+    pub async fn revoke_key(self, id: KeyId) -> Result<KeyRow, Error> {
+        let sql = format!(
+            "UPDATE keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING {COLUMNS}"
+        );
+        Ok(read(&self.one(&sql, &[&id.0]).await?))
+    }
+
+    /// Returns how many there were.
+    pub async fn revoke_operator_keys(self) -> Result<u64, Error> {
+        self.run("UPDATE keys SET revoked_at = now() WHERE scope = 'operator' AND revoked_at IS NULL", &[])
+            .await
+    }
+}
+
+fn read(row: &Row) -> KeyRow {
+    let scope: &str = row.get("scope");
+    KeyRow {
+        id: KeyId(row.get("key_id")),
+        account: AccountId(row.get("account_id")),
+        // A scope from a later release gets the least rights.
+        scope: KeyScope::ALL.into_iter().find(|known| known.name() == scope).unwrap_or(KeyScope::Read),
+        name: row.get("key_name"),
+        hint: row.get("hint"),
+        created_at: row.get("key_created_at"),
+        revoked_at: row.get("revoked_at"),
     }
 }

@@ -3,24 +3,42 @@
 //! Nothing is kept in a connection between transactions, not even a prepared
 //! statement, so everything works through PgBouncer in transaction mode.
 
+mod accounts;
+mod blocklist;
 mod clicks;
 mod connection;
 mod database_url;
+mod domains;
 mod embedded;
 mod error;
 mod feed;
+mod history;
+mod idempotency;
 mod keys;
 mod links;
 mod migrate;
 mod nodes;
 mod query;
+mod search;
 mod tls;
+mod url_checks;
+mod usage;
 
+pub use accounts::{AccountFields, AccountRow};
+pub use blocklist::BlocklistEntry;
 pub use clicks::{ClickBatch, LinkCount};
 pub use connection::{Connection, Db, Store, Transaction};
 pub use database_url::{DatabaseUrl, UrlError};
+pub use domains::{DomainFields, DomainRow};
 pub use embedded::{Embedded, EmbeddedError};
 pub use error::Error;
 pub use feed::{Backlog, Head, PublishedLink, Reading, Scope};
-pub use links::{LinkFields, LinkRow, NewLink};
-pub use nodes::{NodeReport, Served};
+pub use history::{Change, Subject};
+pub use idempotency::EarlierRequest;
+pub use keys::{KeyId, KeyRow, KeyScope, NewKey};
+pub use links::{LinkFields, LinkRow, NewLink, Target, Utm};
+pub use nodes::{NodeReport, NodeRow, Served};
+pub use query::Page;
+pub use search::{Found, Search};
+pub use url_checks::UrlCheck;
+pub use usage::DayUsage;

@@ -1,5 +1,7 @@
 //! Which change each redirect node serves.
 
+use jiff::Timestamp;
+
 use crate::query::Param;
 use crate::{Db, Error};
 
@@ -10,6 +12,15 @@ pub struct NodeReport {
     pub place: String,
     pub name: String,
     pub version: String,
+}
+
+pub struct NodeRow {
+    pub name: String,
+    pub version: String,
+    pub seen_at: Timestamp,
+    pub is_healthy: bool,
+    /// The age of the oldest change that it does not serve. `None` if its view is not one of this log.
+    pub lag_seconds: Option<f64>,
 }
 
 /// What the healthy nodes have in common.
@@ -50,6 +61,24 @@ impl Db<'_> {
     pub async fn served(self) -> Result<Served, Error> {
         let sql = format!("SELECT min(number) FROM nodes WHERE {IS_HEALTHY}");
         Ok(Served { through: self.one(&sql, &[]).await?.get(0) })
+    }
+
+    pub async fn nodes(self) -> Result<Vec<NodeRow>, Error> {
+        let sql = format!(
+            "SELECT name, version, seen_at, {IS_HEALTHY}, CASE WHEN number >= 0 THEN coalesce((
+                 SELECT greatest(extract(epoch FROM clock_timestamp() - logged_at), 0) FROM changes
+                 WHERE number > nodes.number ORDER BY number LIMIT 1
+             ), 0)::float8 END
+             FROM nodes ORDER BY name, place"
+        );
+        let read = |row: &tokio_postgres::Row| NodeRow {
+            name: row.get(0),
+            version: row.get(1),
+            seen_at: row.get(2),
+            is_healthy: row.get(3),
+            lag_seconds: row.get(4),
+        };
+        Ok(self.all(&sql, &[]).await?.iter().map(read).collect())
     }
 
     pub async fn forget_dead_nodes(self) -> Result<(), Error> {

@@ -7,6 +7,21 @@ use uuid::Uuid;
 
 use crate::{Db, Error};
 
+/// A part of a list: up to `limit` rows, from those that follow the row with the id `after`.
+#[derive(Clone, Copy, Debug)]
+pub struct Page {
+    pub after: Option<i64>,
+    pub limit: i64,
+}
+
+/// The kinds of advisory lock. Each is taken with an id, and held until the transaction ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock {
+    Quota = 0x6F68_0001,
+    Reuse,
+    Prefixes,
+}
+
 pub(crate) trait Param: Sync {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type);
 }
@@ -24,6 +39,10 @@ impl Db<'_> {
         Ok(self.0.query_typed_opt(sql, &typed(params)).await?)
     }
 
+    pub(crate) async fn lock(self, kind: Lock, id: i32) -> Result<(), Error> {
+        self.all("SELECT pg_advisory_xact_lock($1, $2)", &[&(kind as i32), &id]).await.map(drop)
+    }
+
     /// Returns how many rows it changed.
     pub(crate) async fn run(self, sql: &str, params: &[&dyn Param]) -> Result<u64, Error> {
         Ok(self.0.execute_typed(sql, &typed(params)).await?)
@@ -33,6 +52,11 @@ impl Db<'_> {
 /// One field of each row, as an array for `unnest`.
 pub(crate) fn column<'a, R, T>(rows: &'a [R], field: impl FnMut(&'a R) -> T) -> Vec<T> {
     rows.iter().map(field).collect()
+}
+
+/// The `LIKE` pattern for values that hold `text`.
+pub(crate) fn containing(text: &str) -> String {
+    format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
 }
 
 trait Typed: ToSql + Sync {
@@ -58,6 +82,7 @@ typed! {
     String => TEXT, TEXT_ARRAY;
     &[u8] => BYTEA, BYTEA_ARRAY;
     Timestamp => TIMESTAMPTZ, TIMESTAMPTZ_ARRAY;
+    jiff::civil::Date => DATE, DATE_ARRAY;
     Uuid => UUID, UUID_ARRAY;
 }
 
@@ -77,6 +102,6 @@ impl<T: Typed> Param for T {
     }
 }
 
-fn typed<'a>(params: &[&'a dyn Param]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+pub(crate) fn typed<'a>(params: &[&'a dyn Param]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
     params.iter().map(|param| param.typed()).collect()
 }

@@ -1,138 +1,83 @@
 //! The routes under `/urls`.
 
-mod create;
-mod rules;
+pub(crate) mod batch;
+pub(crate) mod create;
+pub(crate) mod edit;
+pub(crate) mod qr;
+pub(crate) mod read;
+mod shown;
+pub(crate) mod wish;
 
-use axum::extract::{FromRequestParts, Path, State};
-use axum::http::StatusCode;
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use jiff::Timestamp;
-use onehop_model::DomainId;
+use axum::routing::get;
 use onehop_store::{Db, LinkRow};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
 
 use crate::auth::Caller;
-use crate::extract::{Body, Time, present};
-use crate::{Api, App, Problem};
-use rules::Rules;
+use crate::domains::{Domains, stored_code};
+use crate::extract::Named;
+use crate::{Api, Problem, Routes, values};
+pub(crate) use shown::{Link, Surroundings};
 
-pub(crate) fn routes() -> Router<App> {
-    let one_link = get(show).patch(edit).delete(remove);
-    Router::new()
-        .route("/urls", post(create::one))
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create::create_link, read::list_links))
+        .routes(routes!(batch::create_links))
         // `batch` is a code like any other.
-        .route("/urls/batch", one_link.clone().post(create::many))
-        .route("/urls/{code}", one_link)
-        .route("/urls/{code}/stats", get(stats))
+        .route("/urls/batch", get(read::show_link).patch(edit::edit_link).delete(edit::delete_link))
+        .routes(routes!(read::show_link, edit::edit_link, edit::delete_link))
+        .routes(routes!(edit::restore_link))
+        .routes(routes!(edit::block_link, edit::unblock_link))
+        .routes(routes!(read::resolve_link))
+        .routes(routes!(read::show_link_history))
+        .routes(routes!(read::show_link_stats))
+        .routes(routes!(qr::show_qr_code))
 }
 
-#[derive(Serialize)]
-struct Link {
-    code: String,
-    short_url: String,
-    original_url: String,
-    created_at: Timestamp,
-    expires_at: Option<Timestamp>,
-    deleted_at: Option<Timestamp>,
-    /// In the answer to a write: there is a healthy node, and all of them serve the write.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    live: Option<bool>,
+/// The code in a request's path.
+#[derive(IntoParams)]
+#[into_params(names("code"), parameter_in = Path)]
+pub(crate) struct InPath(
+    /// Percent-encoded, slashes included.
+    pub(crate) String,
+);
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct OnDomain {
+    /// The link's domain, where it is not the default.
+    pub(crate) domain: Option<String>,
 }
 
-impl Link {
-    fn new(api: &Api, row: LinkRow, live: Option<bool>) -> Self {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
-        Self {
-            short_url: format!("{}/{}", api.settings.public_url, utf8_percent_encode(&row.code, ESCAPED)),
-            code: row.code,
-            original_url: row.fields.destination,
-            created_at: row.created_at,
-            expires_at: row.fields.expires_at,
-            deleted_at: row.deleted_at,
-            live,
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object")]
-struct Patch {
-    #[serde(default, deserialize_with = "present")]
-    original_url: Option<String>,
-    #[serde(default, deserialize_with = "present")]
-    expires_at: Option<Option<Time>>,
-}
-
-#[derive(Serialize)]
-struct Stats {
-    total: i64,
-}
-
-async fn show(State(api): State<App>, named: Named) -> Result<Json<Link>, Problem> {
-    let row = named.find(api.store.connection().await?.db(), false).await?;
-    Ok(Json(Link::new(&api, row, None)))
-}
-
-async fn edit(State(api): State<App>, named: Named, Body(patch): Body<Patch>) -> Result<Json<Link>, Problem> {
-    let mut connection = api.store.connection().await?;
-    let transaction = connection.transaction().await?;
-    let LinkRow { id, mut fields, deleted_at, .. } = named.find(transaction.db(), true).await?;
-    if deleted_at.is_some() {
-        return Err(Problem::new(StatusCode::CONFLICT, "the link is deleted"));
-    }
-    if let Some(url) = patch.original_url {
-        fields.destination = Rules::load(&api, transaction.db()).await?.destination("original_url", &url)?;
-    }
-    if let Some(expires_at) = patch.expires_at {
-        fields.expires_at = expires_at.map(|time| time.0);
-    }
-    let row = transaction.db().update_link(id, &fields).await?;
-    transaction.commit().await?;
-    Ok(Json(Link::new(&api, row, Some(api.live.wait(connection).await))))
-}
-
-async fn remove(State(api): State<App>, named: Named) -> Result<Json<Link>, Problem> {
-    let mut connection = api.store.connection().await?;
-    let transaction = connection.transaction().await?;
-    let row = transaction.db().delete_link(named.find(transaction.db(), true).await?.id).await?;
-    transaction.commit().await?;
-    Ok(Json(Link::new(&api, row, Some(api.live.wait(connection).await))))
-}
-
-async fn stats(State(api): State<App>, named: Named) -> Result<Json<Stats>, Problem> {
-    let connection = api.store.connection().await?;
-    let link = named.find(connection.db(), false).await?;
-    Ok(Json(Stats { total: connection.db().total_clicks(link.id).await? }))
-}
-
-/// The link that a request's path names, and who asks for it.
-struct Named {
-    caller: Caller,
-    code: String,
-}
-
-impl FromRequestParts<App> for Named {
+impl<S: Send + Sync> FromRequestParts<S> for InPath {
     type Rejection = Problem;
 
-    async fn from_request_parts(request: &mut Parts, api: &App) -> Result<Self, Problem> {
-        let caller = Caller::from_request_parts(request, api).await?;
-        let code = match Option::<Path<String>>::from_request_parts(request, api).await {
-            Ok(None) => "batch".to_owned(),
-            Ok(Some(Path(code))) if !code.contains('\0') => code,
-            _ => return Err(Problem::new(StatusCode::NOT_FOUND, "there is no link with such a code")),
-        };
-        Ok(Self { caller, code })
+    async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, Problem> {
+        if request.uri.path() == "/urls/batch" {
+            return Ok(Self("batch".to_owned()));
+        }
+        let named = Named::from_request_parts(request, state).await;
+        named.map(|Named(code)| Self(code)).map_err(|_| Problem::missing("link with such a code"))
     }
 }
 
-impl Named {
-    async fn find(&self, db: Db<'_>, lock: bool) -> Result<LinkRow, Problem> {
-        let row = db.link(self.caller.account, DomainId::DEFAULT, &self.code, lock).await?;
-        row.ok_or_else(|| {
-            Problem::new(StatusCode::NOT_FOUND, format!("there is no link with the code {:?}", self.code))
-        })
+impl InPath {
+    /// The caller's link, or for the operator anyone's. With `lock`, nobody else can change it until the transaction ends.
+    pub(crate) async fn find(
+        &self,
+        api: &Api,
+        db: Db<'_>,
+        caller: &Caller,
+        domain: Option<&str>,
+        lock: bool,
+    ) -> Result<LinkRow, Problem> {
+        let domain = Domains::one(api, db, caller, domain).await?;
+        let found = db.links_at(&[(domain.id, &stored_code(&domain, &self.0))], lock).await?.pop().flatten();
+        let own = found.filter(|link| caller.sees(link.account));
+        own.ok_or_else(|| Problem::missing(format!("link with the code {}", values::quoted(&self.0))))
     }
 }

@@ -66,6 +66,11 @@ impl Embedded {
         Ok(Self { home, failure, supervisor: Some((stop, thread)) })
     }
 
+    /// The server that another process runs in `folder`.
+    pub fn attach(folder: &Path) -> Result<Self, EmbeddedError> {
+        Ok(Self { home: Arc::new(Home::prepare(folder)?), failure: Arc::default(), supervisor: None })
+    }
+
     /// Valid in this process, while `self` lives.
     pub fn url(&self) -> DatabaseUrl {
         self.home.url()

@@ -27,6 +27,12 @@ pub(crate) fn wait_for<T: Debug + PartialEq<E>, E: Debug>(expected: E, mut obser
     }
 }
 
+/// One field of each item of a list, with spaces between.
+pub(crate) fn each(list: &serde_json::Value, field: &str) -> String {
+    let items = list["items"].as_array().unwrap().iter().map(|item| &item[field]);
+    items.map(|value| value.as_str().map_or(value.to_string(), str::to_owned)).collect::<Vec<_>>().join(" ")
+}
+
 #[track_caller]
 pub(crate) fn wait_until(condition: impl FnMut() -> bool) {
     wait_for(true, condition);

@@ -28,6 +28,7 @@ pub(crate) struct Server {
 pub(crate) struct Reply {
     pub(crate) status: u16,
     pub(crate) headers: HeaderMap,
+    pub(crate) bytes: Vec<u8>,
     pub(crate) text: String,
     pub(crate) json: Value,
 }
@@ -147,13 +148,14 @@ impl Server {
         let request = Request::builder().method(method).uri(format!("{}{path}", self.line("admin")));
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let (head, mut body) = self.agent.run(request.body(body).unwrap()).unwrap().into_parts();
-        let text =
-            String::from_utf8_lossy(&body.with_config().limit(u64::MAX).read_to_vec().unwrap()).into_owned();
+        let bytes = body.with_config().limit(u64::MAX).read_to_vec().unwrap();
+        let text = String::from_utf8_lossy(&bytes).into_owned();
         Reply {
             status: head.status.as_u16(),
             headers: head.headers,
             json: serde_json::from_str(&text).unwrap_or_default(),
             text,
+            bytes,
         }
     }
 
@@ -172,9 +174,35 @@ impl Server {
     /// The reply to a call that must succeed.
     #[track_caller]
     pub(crate) fn ok(&self, route: &str, body: Value) -> Value {
-        let reply = self.api(route, body);
+        self.ok_as(&self.key(), route, body)
+    }
+
+    #[track_caller]
+    pub(crate) fn ok_as(&self, key: &str, route: &str, body: Value) -> Value {
+        let reply = self.api_as(key, route, body);
         assert!(reply.status < 300, "{route}: {}", reply.text);
         reply.json
+    }
+
+    /// Sends a file to the API.
+    pub(crate) fn upload_as(&self, key: &str, path: &str, kind: &str, file: impl AsRef<[u8]>) -> Reply {
+        let headers = [("Authorization", &*format!("Bearer {key}")), ("Content-Type", kind)];
+        self.request("POST", &format!("/api/v1{path}"), &headers, file.as_ref())
+    }
+
+    pub(crate) fn upload(&self, path: &str, file: impl AsRef<[u8]>) -> Reply {
+        self.upload_as(&self.key(), path, "text/csv", file)
+    }
+
+    /// A new account's id, and an admin key of it.
+    pub(crate) fn account(&self, fields: Value) -> (i64, String) {
+        let id = self.ok("POST /accounts", fields)["id"].as_i64().unwrap();
+        (id, self.new_key(id, "admin"))
+    }
+
+    pub(crate) fn new_key(&self, account: i64, scope: &str) -> String {
+        let key = self.ok(&format!("POST /accounts/{account}/keys"), json!({"scope": scope}));
+        key["key"].as_str().unwrap().to_owned()
     }
 
     #[track_caller]

@@ -1,0 +1,62 @@
+//! The blocklist's entries.
+
+use jiff::Timestamp;
+use onehop_model::{Blocklist, Pattern};
+use tokio_postgres::Row;
+
+use crate::query::{Page, column, containing};
+use crate::{Db, Error};
+
+pub struct BlocklistEntry {
+    pub id: i32,
+    pub created_at: Timestamp,
+    pub pattern: String,
+    pub reason: Option<String>,
+}
+
+impl Db<'_> {
+    /// Returns how many of them are new.
+    pub async fn block(self, patterns: &[Pattern], reason: Option<&str>) -> Result<u64, Error> {
+        // Known ones are left out first, because a conflict uses up an id, and feeds are loaded daily.
+        // In order, so that two feeds cannot deadlock.
+        let sql = "
+            INSERT INTO blocklist (pattern, host, reason)
+            SELECT DISTINCT pattern, host, $3 FROM unnest($1, $2) AS given (pattern, host)
+            WHERE NOT EXISTS (
+                SELECT FROM blocklist
+                WHERE host = given.host AND hashtextextended(pattern, 0) = hashtextextended(given.pattern, 0)
+            ) ORDER BY pattern ON CONFLICT DO NOTHING";
+        self.run(sql, &[&column(patterns, Pattern::as_str), &column(patterns, Pattern::host), &reason]).await
+    }
+
+    pub async fn blocklist_entry(self, pattern: &Pattern) -> Result<Option<BlocklistEntry>, Error> {
+        let sql = "SELECT * FROM blocklist WHERE host = $1 AND hashtextextended(pattern, 0) = hashtextextended($2, 0)";
+        Ok(self.maybe(sql, &[&pattern.host(), &pattern.as_str()]).await?.as_ref().map(read))
+    }
+
+    pub async fn unblock(self, id: i32) -> Result<Option<BlocklistEntry>, Error> {
+        Ok(self.maybe("DELETE FROM blocklist WHERE id = $1 RETURNING *", &[&id]).await?.as_ref().map(read))
+    }
+
+    /// The entries whose pattern holds `text`, newest first.
+    pub async fn blocklist_entries(self, text: &str, page: Page) -> Result<Vec<BlocklistEntry>, Error> {
+        let sql = "SELECT * FROM blocklist WHERE pattern ILIKE $1 AND ($2 IS NULL OR id < $2)
+                   ORDER BY id DESC LIMIT $3";
+        Ok(self.all(sql, &[&containing(text), &page.after, &page.limit]).await?.iter().map(read).collect())
+    }
+
+    /// The part of the blocklist that is filed under `hosts`.
+    pub async fn blocklist_of(self, hosts: Vec<&str>) -> Result<Blocklist, Error> {
+        let rows = self.all("SELECT pattern FROM blocklist WHERE host = ANY ($1)", &[&hosts]).await?;
+        Ok(Blocklist::new(rows.iter().filter_map(|row| Pattern::parse(row.get(0)).ok())))
+    }
+}
+
+fn read(row: &Row) -> BlocklistEntry {
+    BlocklistEntry {
+        id: row.get("id"),
+        created_at: row.get("created_at"),
+        pattern: row.get("pattern"),
+        reason: row.get("reason"),
+    }
+}

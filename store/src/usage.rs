@@ -1,0 +1,61 @@
+//! What an account has used, for quotas and billing. Days are UTC, by the database's clock.
+
+use jiff::civil::Date;
+use onehop_model::{AccountId, DomainId};
+
+use crate::query::{Lock, column};
+use crate::{Db, Error};
+
+pub struct DayUsage {
+    pub day: Date,
+    pub links: i64,
+    pub clicks: i64,
+}
+
+const TODAY: &str = "(now() AT TIME ZONE 'UTC')::date";
+
+impl Db<'_> {
+    /// How many links the account has created today. Until the transaction
+    /// ends, no other that asks this gets an answer, so the figure stays true.
+    pub async fn lock_links_today(self, account: AccountId) -> Result<u64, Error> {
+        self.lock(Lock::Quota, account.0).await?;
+        let sql = format!(
+            "SELECT coalesce(sum(links), 0)::bigint FROM link_usage WHERE account_id = $1 AND day = {TODAY}"
+        );
+        Ok(self.one(&sql, &[&account.0]).await?.get::<_, i64>(0).unsigned_abs())
+    }
+
+    /// Counts one link for each of `domains`. It locks the counts, so it belongs just before the commit.
+    pub async fn count_links(self, account: AccountId, domains: &[DomainId]) -> Result<(), Error> {
+        let sql = format!(
+            "INSERT INTO link_usage (account_id, day, domain_id, links)
+             SELECT $1, {TODAY}, domain_id, count(*) FROM unnest($2) AS domain_id GROUP BY 3 ORDER BY 3
+             ON CONFLICT (account_id, day, domain_id) DO UPDATE SET links = link_usage.links + excluded.links"
+        );
+        self.run(&sql, &[&account.0, &column(domains, |id| id.0)]).await.map(drop)
+    }
+
+    /// About how many codes of a domain are taken, found without counting them.
+    pub async fn codes_taken(self, domain: DomainId) -> Result<u64, Error> {
+        let sql = "
+            SELECT coalesce(CASE WHEN $1 = 1 THEN (SELECT max(id) FROM links) ELSE (
+                SELECT sum(links)::bigint FROM link_usage
+                WHERE account_id = (SELECT account_id FROM domains WHERE id = $1) AND domain_id = $1
+            ) END, 0)";
+        Ok(self.one(sql, &[&domain.0]).await?.get::<_, i64>(0).unsigned_abs())
+    }
+
+    /// One row for each day from `first` to `last`.
+    pub async fn usage(self, account: AccountId, first: Date, last: Date) -> Result<Vec<DayUsage>, Error> {
+        let sql = "
+            SELECT day,
+                   (SELECT coalesce(sum(links), 0)::bigint FROM link_usage WHERE account_id = $1 AND day = days.day),
+                   (SELECT coalesce(sum(clicks), 0)::bigint FROM daily_clicks WHERE account_id = $1 AND day = days.day)
+            FROM (SELECT $2 + n AS day FROM generate_series(0, $3 - $2) AS n) AS days ORDER BY day";
+        let rows = self.all(sql, &[&account.0, &first, &last]).await?;
+        Ok(rows
+            .iter()
+            .map(|row| DayUsage { day: row.get(0), links: row.get(1), clicks: row.get(2) })
+            .collect())
+    }
+}
