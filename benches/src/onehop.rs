@@ -155,6 +155,12 @@ impl Onehop {
     fn wait_for_api(&mut self) -> Result<()> {
         let api = self.api();
         self.process.wait_until("onehop is up", || api.metric("onehop_view_records").is_ok())?;
+        let log = fs::read_to_string(self.folder.join("onehop.log"))?;
+        ensure!(
+            !log.contains("cannot be migrated"),
+            "another release made {}; delete it",
+            self.folder.display()
+        );
         self.key = fs::read_to_string(self.folder.join("admin.key"))?.trim().to_owned();
         Ok(())
     }

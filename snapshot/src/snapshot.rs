@@ -121,6 +121,17 @@ impl Snapshot {
         })
     }
 
+    #[inline]
+    pub(crate) fn prefetch_bucket(&self, key: Key<'_>) {
+        index::prefetch(self.buckets(), self.hash(key));
+    }
+
+    /// Returns whether the key is probably here.
+    #[inline]
+    pub(crate) fn prefetch_record(&self, key: Key<'_>) -> bool {
+        index::find(self.buckets(), self.hash(key), |offset| self.prefetch_lines(offset)).is_some()
+    }
+
     pub(crate) fn contains(&self, key: Key<'_>) -> bool {
         self.find(self.hash(key), key).is_some()
     }
@@ -151,14 +162,19 @@ impl Snapshot {
     #[inline]
     fn find(&self, hash: u64, key: Key<'_>) -> Option<(u64, &[u8])> {
         index::find(self.buckets(), hash, |offset| {
-            let offset = usize::try_from(offset).ok()?;
-            // A record spans two or three cache lines. Asking for them together costs one wait.
-            for line in [64, 128] {
-                self.as_bytes().get(offset + line).map(mapping::prefetch);
-            }
-            let record = self.record_at(offset)?;
+            let record = self.record_at(self.prefetch_lines(offset)?)?;
             (record.key == key).then_some((record.offset, record.rest))
         })
+    }
+
+    /// A record spans two or three cache lines. Asking for them together costs one wait.
+    #[inline]
+    fn prefetch_lines(&self, offset: u64) -> Option<usize> {
+        let offset = usize::try_from(offset).ok()?;
+        for line in [0, 64, 128] {
+            self.as_bytes().get(offset + line).map(mapping::prefetch);
+        }
+        Some(offset)
     }
 
     #[inline]

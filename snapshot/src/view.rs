@@ -59,6 +59,18 @@ impl View {
         })
     }
 
+    /// Starts to load what a `get` of `key` reads first, without waiting for it.
+    #[inline]
+    pub fn prefetch_bucket(&self, key: Key<'_>) {
+        self.snapshots.iter().for_each(|snapshot| snapshot.prefetch_bucket(key));
+    }
+
+    /// Starts to load the rest. It waits for what `prefetch_bucket` asked for, so do other work in between.
+    #[inline]
+    pub fn prefetch_record(&self, key: Key<'_>) {
+        self.snapshots.iter().rev().any(|snapshot| snapshot.prefetch_record(key));
+    }
+
     #[inline]
     pub fn tables(&self) -> &Tables {
         &self.tables

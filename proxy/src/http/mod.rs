@@ -1,6 +1,7 @@
 //! HTTP/1.1 as a state machine. It has no socket and no clock: bytes and the
 //! time go in, and bytes come out.
 
+mod ahead;
 mod page;
 mod request;
 mod response;
@@ -8,11 +9,12 @@ mod response;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use onehop_model::{Click, UnixMillis, Visit};
+use onehop_model::{Click, DomainId, UnixMillis, Visit};
 use onehop_snapshot::Subscriber;
 
 use crate::route::{Answer, Scratch, route};
 use crate::{Counters, Recorder};
+pub(crate) use ahead::LOOK_AHEAD;
 pub(crate) use page::{Page, Status};
 use request::{Head, Method, Persistence};
 pub(crate) use request::{MAX_LINE_BYTES, Request};
@@ -52,6 +54,8 @@ pub struct Responder {
     writer: Writer,
     scratch: Scratch,
     spare_buffers: Vec<Vec<u8>>,
+    /// That of the last click, and so the best guess for the next.
+    last_domain: DomainId,
     closing: bool,
 }
 
@@ -72,7 +76,7 @@ impl Session {
 }
 
 impl Responder {
-    /// An output buffer of this capacity never grows: it holds a full pause and the largest answer.
+    /// An output buffer with this much room never grows: it holds a full pause and the largest answer.
     pub const OUTPUT_BYTES: usize = 96 * 1024;
 
     pub fn new(views: Subscriber, recorder: Recorder, counters: Arc<Counters>) -> Self {
@@ -83,6 +87,7 @@ impl Responder {
             writer: Writer::new(),
             scratch: Scratch::new(),
             spare_buffers: Vec::with_capacity(MAX_SPARE_BUFFERS),
+            last_domain: DomainId::DEFAULT,
             closing: false,
         }
     }
@@ -131,6 +136,14 @@ impl Responder {
         self.recorder.flush()
     }
 
+    /// Makes it quicker to answer the first request in each of the next `inputs`.
+    #[inline]
+    pub(crate) fn look_ahead<'a>(&self, inputs: impl Iterator<Item = &'a [u8]>) {
+        if let Some(view) = self.views.view() {
+            ahead::prepare(view, self.last_domain, inputs);
+        }
+    }
+
     /// From now on, every answer ends its connection.
     pub(crate) fn begin_closing(&mut self) {
         self.closing = true;
@@ -149,13 +162,14 @@ impl Responder {
         out: &mut Vec<u8>,
     ) -> (&'a [u8], Flow) {
         session.progressed = false;
+        let (pause_at, mut answered) = (out.len() + OUTPUT_PAUSE_BYTES, 0);
         loop {
             input = request::skip_empty_lines(input);
             if input.is_empty() {
                 // Empty lines alone are the start of a head, so they cannot keep a connection open for ever.
                 return (input, if session.progressed { Flow::Idle } else { Flow::MidHead });
             }
-            if out.len() >= OUTPUT_PAUSE_BYTES {
+            if out.len() >= pause_at {
                 return (input, Flow::More);
             }
             let mut request = match request::parse(input) {
@@ -168,6 +182,10 @@ impl Responder {
                 }
             };
             input = &input[request.head_bytes..];
+            if answered % LOOK_AHEAD == 0 && !input.is_empty() {
+                self.look_ahead(ahead::heads(input));
+            }
+            answered += 1;
             session.progressed = true;
             let expects_more = request.has_body || request.persistence != Persistence::Close;
             // Nothing here has a use for a body. Closing is the one sure way never to take it for a request.
@@ -193,6 +211,7 @@ impl Responder {
             Answer::Page(page) => self.writer.page(out, page, is_head, request.persistence),
             Answer::Elsewhere(url) => self.writer.found(out, url, request.persistence),
             Answer::Link { key, link, fallback } => {
+                self.last_domain = key.domain;
                 let visit = Visit {
                     address: peer,
                     user_agent: request.user_agent,

@@ -25,7 +25,9 @@ pub(super) async fn run(worker: Rc<Worker>, listener: TcpListener) {
     let mut turn = Turn::default();
     loop {
         let ready = turn.wait(listener.readable(false)).await;
-        let failure = ready.and_then(|()| (0..ACCEPTS_AT_ONCE).try_for_each(|_| accept(&worker, &listener)));
+        // Where the kernel does not tell, accepting goes on until it fails.
+        let count = socket::queued(listener.as_raw_fd()).unwrap_or(usize::MAX).min(ACCEPTS_AT_ONCE);
+        let failure = ready.and_then(|()| (0..count).try_for_each(|_| accept(&worker, &listener)));
         match failure.err().and_then(|error| error.raw_os_error()) {
             None | Some(libc::EAGAIN | libc::ECONNABORTED | libc::EINTR) => {}
             Some(errno) => {

@@ -12,6 +12,7 @@ use std::time::Duration;
 use monoio::io::AsyncReadRent;
 use monoio::net::TcpStream;
 
+use super::batch::Exchange;
 use super::deadlines::{Phase, Place};
 use super::socket;
 use super::worker::{Pending, TICK, Worker};
@@ -20,7 +21,7 @@ use crate::{Flow, Session};
 pub(super) struct Connection {
     worker: Rc<Worker>,
     stream: TcpStream,
-    session: Session,
+    exchange: Rc<Exchange>,
     place: Option<Place>,
     turn: Turn,
     /// Its last request closely followed the one before, as a load balancer's
@@ -30,8 +31,9 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(worker: Rc<Worker>, stream: TcpStream, session: Session, pending: &Pending) -> Self {
+        let exchange = Rc::new(Exchange::new(stream.as_raw_fd(), session));
         let mut connection =
-            Self { worker, stream, session, place: None, turn: Turn::default(), is_busy: false };
+            Self { worker, stream, exchange, place: None, turn: Turn::default(), is_busy: false };
         // It counts against the limit from now, not from when its task first runs.
         connection.enter(if pending.flow == Flow::Idle { Phase::Idle } else { Phase::Head }, true);
         connection
@@ -46,7 +48,9 @@ impl Connection {
             pending = match pending.flow {
                 Flow::Idle => self.receive(Phase::Idle).await?,
                 Flow::MidHead => self.receive(Phase::Head).await?,
-                Flow::More => self.worker.answer(self.stream.as_raw_fd(), &mut self.session, &[])?,
+                Flow::More => {
+                    self.worker.answer(self.exchange.socket, &mut self.exchange.session.borrow_mut(), &[])?
+                }
                 Flow::Close | Flow::Linger => return Box::pin(self.linger()).await,
             };
         }
@@ -54,21 +58,25 @@ impl Connection {
 
     #[inline]
     async fn receive(&mut self, phase: Phase) -> Option<Pending> {
-        self.enter(phase, self.session.progressed());
-        let socket = self.stream.as_raw_fd();
+        let progressed = self.exchange.session.borrow().progressed();
+        self.enter(phase, progressed);
         let buffer = self.is_busy.then(|| self.worker.read_buffers.borrow_mut().pop()).flatten();
         let pending = match buffer {
             Some(buffer) => {
-                let (read, mut buffer) = self.turn.wait(self.stream.read(buffer)).await;
-                let read = read.ok().filter(|bytes| *bytes > 0);
-                let pending = read.and_then(|_| self.worker.answer(socket, &mut self.session, &buffer));
+                let (read, buffer) = self.turn.wait(self.stream.read(buffer)).await;
+                self.exchange.input.replace(buffer);
+                let pending = match read {
+                    Ok(1..) => self.worker.batch.answer(&self.exchange).await,
+                    _ => None,
+                };
+                let mut buffer = self.exchange.input.take();
                 buffer.clear();
                 self.worker.read_buffers.borrow_mut().push(buffer);
                 pending
             }
             None => {
                 self.turn.wait(self.stream.readable(false)).await.ok()?;
-                self.worker.receive(socket, &mut self.session)
+                self.worker.receive(self.exchange.socket, &mut self.exchange.session.borrow_mut())
             }
         };
         let waited_ms = self.worker.deadlines.borrow().waited_ms(self.place.as_ref()?);

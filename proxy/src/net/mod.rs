@@ -1,10 +1,12 @@
 //! The shell around the state machine: listeners, worker threads, and connections.
 
 mod accept;
+mod batch;
 mod connection;
 mod deadlines;
 mod driver;
 mod listeners;
+mod sender;
 mod socket;
 mod worker;
 

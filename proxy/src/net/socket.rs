@@ -1,4 +1,4 @@
-//! Socket calls that never wait. This is all the `unsafe` of the crate.
+//! Socket calls that never wait. With `sender`, this is all the `unsafe` of the crate.
 //!
 //! monoio does the waiting. These go below it because it has no `MSG_MORE`, and
 //! because its sends and first reads would each need a buffer and a task of their own.
@@ -21,6 +21,20 @@ pub(super) fn defer_accept(listener: &Socket) -> io::Result<()> {
         libc::setsockopt(listener.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, size)
     };
     check(result as isize).map(drop)
+}
+
+/// How many connections wait in a listener's queue. Asking costs far less
+/// than an `accept` that fails, which makes a socket and destroys it again.
+#[inline]
+pub(super) fn queued(listener: RawFd) -> Option<usize> {
+    // The start of `struct tcp_info`. For a listener, `tcpi_unacked` is the length of its queue.
+    let mut info = [0_u32; 7];
+    let mut size = size_of_val(&info) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `size` bytes to `info`, during the call.
+    let result = unsafe {
+        libc::getsockopt(listener, libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &raw mut size)
+    };
+    (result == 0 && info[6] > 0).then_some(info[6] as usize)
 }
 
 /// Takes a connection from a non-blocking listener.
@@ -47,12 +61,16 @@ pub(super) fn receive(socket: RawFd, buffer: &mut [u8]) -> io::Result<usize> {
 /// Sends what fits. With `is_last`, the bytes wait for `end_sending`, so that they and the FIN are one packet.
 #[inline]
 pub(super) fn send(socket: RawFd, bytes: &[u8], is_last: bool) -> io::Result<usize> {
-    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | if is_last { libc::MSG_MORE } else { 0 };
     // SAFETY: the kernel reads at most `bytes.len()` bytes from `bytes`, during the call.
-    match check(unsafe { libc::send(socket, bytes.as_ptr().cast(), bytes.len(), flags) }) {
+    match check(unsafe { libc::send(socket, bytes.as_ptr().cast(), bytes.len(), send_flags(is_last)) }) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
         result => result,
     }
+}
+
+#[inline]
+pub(super) fn send_flags(is_last: bool) -> libc::c_int {
+    libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | if is_last { libc::MSG_MORE } else { 0 }
 }
 
 /// Sends the FIN. `close` would too, but if a byte had just arrived it would drop the unsent answer instead.

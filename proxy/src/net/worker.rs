@@ -12,14 +12,18 @@ use std::time::{Duration, Instant};
 use monoio::time::sleep;
 use onehop_model::UnixMillis;
 
+use super::batch::{self, Batch, Exchange};
 use super::deadlines::Deadlines;
+use super::sender::Sender;
 use super::{Driver, Settings, accept, socket};
+use crate::http::LOOK_AHEAD;
 use crate::{Counters, Flow, Responder, Session};
 
 pub(super) struct Worker {
     pub(super) deadlines: RefCell<Deadlines>,
     /// Buffers for busy connections, which wait in a read. The others wait with none.
     pub(super) read_buffers: RefCell<Vec<Vec<u8>>>,
+    pub(super) batch: Batch,
     pub(super) max_connections: usize,
     pub(super) driver: Driver,
     answering: RefCell<Answering>,
@@ -30,6 +34,9 @@ pub(super) struct Worker {
 struct Answering {
     responder: Responder,
     output: Vec<u8>,
+    sender: Sender,
+    /// One for each send that `sender` holds.
+    flows: Vec<Flow>,
 }
 
 /// What is left to do after one round of answers.
@@ -43,6 +50,8 @@ pub(super) struct Pending {
 const READ_BYTES: usize = 16 * 1024;
 /// Only the pages that reads reach take memory: for most clients, the first.
 const READ_BUFFERS: usize = 1024;
+/// A batch is sent once it has this much, which still fits the L1 or L2 cache.
+const BATCH_BYTES: usize = 32 * 1024;
 /// The longest that a click waits in the worker, and the grain of timeouts.
 pub(super) const TICK: Duration = Duration::from_millis(100);
 /// Timeouts are spread over time, so that a crowd that came together does not delay a request when it leaves.
@@ -55,11 +64,14 @@ impl Worker {
         Self {
             deadlines: RefCell::new(Deadlines::new(settings.timeouts)),
             read_buffers: RefCell::new((0..READ_BUFFERS).map(|_| Vec::with_capacity(READ_BYTES)).collect()),
+            batch: Batch::new(READ_BUFFERS),
             max_connections: (settings.max_connections / settings.cores.len()).max(1),
             driver: settings.driver.clone(),
             answering: RefCell::new(Answering {
                 responder,
-                output: Vec::with_capacity(Responder::OUTPUT_BYTES),
+                output: Vec::with_capacity(BATCH_BYTES + Responder::OUTPUT_BYTES),
+                sender: Sender::new(&settings.driver),
+                flows: Vec::with_capacity(Sender::MOST),
             }),
             input: RefCell::new(vec![0; READ_BYTES].into()),
             counters,
@@ -86,10 +98,12 @@ impl Worker {
                     Err(error) => return started(Err(error)),
                 }
             }
+            drop(monoio::spawn(batch::run(worker.clone())));
             started(Ok(()));
             worker.tick_until(stop).await;
             // New visitors are refused at once, and do not wait in a queue that nobody reads.
             sockets.into_iter().for_each(socket::hang_up);
+            worker.batch.abandon();
         });
         worker.finish();
     }
@@ -109,20 +123,57 @@ impl Worker {
     /// Answers `input`, and sends what the socket takes. `None` means that the connection has ended.
     #[inline]
     pub(super) fn answer(&self, socket: RawFd, session: &mut Session, input: &[u8]) -> Option<Pending> {
-        let Answering { responder, output } = &mut *self.answering.borrow_mut();
+        let Answering { responder, output, .. } = &mut *self.answering.borrow_mut();
         output.clear();
-        let mut flow = responder.respond(session, input, UnixMillis::now(), output);
-        // A full read may have left more behind.
-        if flow == Flow::Close && input.len() == READ_BYTES {
-            flow = Flow::Linger;
+        responder.look_ahead([input].into_iter());
+        let flow = respond(responder, session, input, UnixMillis::now(), output);
+        let sent = if output.is_empty() { 0 } else { socket::send(socket, output, is_last(flow)).ok()? };
+        after_sending(socket, flow, &output[sent..])
+    }
+
+    /// Answers the input of each, and tells each how that went.
+    pub(super) fn answer_together(&self, exchanges: &[Rc<Exchange>]) {
+        if let [alone] = exchanges {
+            return alone.finish(self.answer(
+                alone.socket,
+                &mut alone.session.borrow_mut(),
+                &alone.input.borrow(),
+            ));
         }
-        let is_last = matches!(flow, Flow::Close | Flow::Linger);
-        let sent = if output.is_empty() { 0 } else { socket::send(socket, output, is_last).ok()? };
-        if sent == output.len() && flow == Flow::Close {
-            socket::end_sending(socket);
-            return None;
+        let Answering { responder, output, sender, flows } = &mut *self.answering.borrow_mut();
+        let mut rest = exchanges;
+        while !rest.is_empty() {
+            let now = UnixMillis::now();
+            output.clear();
+            flows.clear();
+            while flows.len() < Sender::MOST
+                && output.len() < BATCH_BYTES
+                && let Some(exchange) = rest.get(flows.len())
+            {
+                if flows.len().is_multiple_of(LOOK_AHEAD) {
+                    let input =
+                        |place| rest.get(flows.len() + place).map(|next: &Rc<Exchange>| next.input.borrow());
+                    let inputs: [_; LOOK_AHEAD] = std::array::from_fn(input);
+                    responder.look_ahead(inputs.iter().flatten().map(|input| input.as_slice()));
+                }
+                let start = output.len();
+                let flow = respond(
+                    responder,
+                    &mut exchange.session.borrow_mut(),
+                    &exchange.input.borrow(),
+                    now,
+                    output,
+                );
+                sender.add(exchange.socket, start..output.len(), is_last(flow));
+                flows.push(flow);
+            }
+            sender.send(output, |place, unsent| {
+                let exchange = &rest[place];
+                exchange
+                    .finish(unsent.and_then(|unsent| after_sending(exchange.socket, flows[place], unsent)));
+            });
+            rest = &rest[flows.len()..];
         }
-        Some(Pending { flow, unsent: output[sent..].to_vec() })
     }
 
     /// Throws away what has arrived. Returns whether the client may send more.
@@ -172,4 +223,33 @@ impl Worker {
         }
         responder.give_up_clicks();
     }
+}
+
+#[inline]
+fn respond(
+    responder: &mut Responder,
+    session: &mut Session,
+    input: &[u8],
+    now: UnixMillis,
+    output: &mut Vec<u8>,
+) -> Flow {
+    match responder.respond(session, input, now, output) {
+        // A full read may have left more behind.
+        Flow::Close if input.len() == READ_BYTES => Flow::Linger,
+        flow => flow,
+    }
+}
+
+#[inline]
+fn is_last(flow: Flow) -> bool {
+    matches!(flow, Flow::Close | Flow::Linger)
+}
+
+#[inline]
+fn after_sending(socket: RawFd, flow: Flow, unsent: &[u8]) -> Option<Pending> {
+    if unsent.is_empty() && flow == Flow::Close {
+        socket::end_sending(socket);
+        return None;
+    }
+    Some(Pending { flow, unsent: unsent.to_vec() })
 }
