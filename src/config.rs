@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ipnetwork::IpNetwork;
 use jiff::SignedDuration;
 use onehop_control::{Lifetime, PublicUrl, WebRisk};
 use onehop_model::{Ring, Schemes};
@@ -74,6 +75,10 @@ pub(crate) struct Config {
     )]
     web_risk_url: url::Url,
 
+    /// How long single clicks, and counts by minute and hour, are kept. Totals and daily counts stay
+    #[arg(long, env = "ONEHOP_CLICK_RETENTION", value_name = "DAYS", default_value = "90d", value_parser = days)]
+    pub(crate) click_retention: u16,
+
     /// How many workers answer visitors [default: one for each core that is not kept for other work]
     #[arg(long, env = "ONEHOP_WORKERS", value_name = "N", help_heading = NODE)]
     pub(crate) workers: Option<NonZeroU16>,
@@ -99,6 +104,15 @@ pub(crate) struct Config {
     #[arg(long, env = "ONEHOP_SPOOL_SIZE", value_name = "SIZE", default_value = "1GiB", help_heading = NODE)]
     #[arg(value_parser = |text: &str| size(text, 1 << 20, 1 << 50))]
     pub(crate) spool_size: u64,
+
+    /// Take the visitor's address from X-Forwarded-For when the peer is in this network. Repeat it for more
+    #[arg(long, env = "ONEHOP_TRUSTED_PROXY", value_name = "CIDR", help_heading = NODE)]
+    #[arg(value_delimiter = ',', value_parser = network)]
+    pub(crate) trusted_proxy: Vec<IpNetwork>,
+
+    /// A file in MaxMind's format, such as GeoLite2-Country.mmdb, for the countries of clicks
+    #[arg(long, env = "ONEHOP_GEOIP", value_name = "FILE", help_heading = NODE)]
+    pub(crate) geoip: Option<PathBuf>,
 
     /// How long a connection may stay open between requests
     #[arg(long, env = "ONEHOP_IDLE_TIMEOUT", value_name = "TIME", default_value = "75s", help_heading = NODE)]
@@ -149,6 +163,17 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
         None => text.trim().to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6)),
     };
     found.ok_or("write an address and a port, such as 127.0.0.1:8080, 0.0.0.0:80 or [::]:80")
+}
+
+fn network(text: &str) -> Result<IpNetwork, &'static str> {
+    text.trim().parse().map_err(|_| "write an address or a network, such as 10.0.0.5, 10.0.0.0/8 or fd00::/8")
+}
+
+/// Each day is a partition, and a query locks all that it may read.
+fn days(text: &str) -> Result<u16, &'static str> {
+    let number = ["days", "day", "d"].iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(text);
+    let days = number.trim().parse().ok().filter(|days| (1..=1100).contains(days));
+    days.ok_or("write a number of days from 1d to 1100d")
 }
 
 fn driver() -> impl TypedValueParser<Value = DriverChoice> {

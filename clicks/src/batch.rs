@@ -5,8 +5,9 @@
 //! checksum, so damage costs only the batches that it touches.
 
 use memchr::memmem;
-use onehop_model::{Click, DomainId, Installation, LinkId, UnixMillis};
-use onehop_store::LinkCount;
+use onehop_model::{
+    Agent, ClassifiedClick, Click, Country, DomainId, Installation, LinkId, Traits, UnixMillis,
+};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::{I32, I64, U16, U32, U64};
@@ -58,7 +59,7 @@ struct Header {
 
 const CHECKSUM_END: usize = 16;
 
-/// The code follows it. No address is ever written.
+/// The code and the referrer's host follow it. No address is ever written.
 #[derive(FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 struct Record {
@@ -66,6 +67,11 @@ struct Record {
     at_ms: U64,
     domain: I32,
     clicks: U32,
+    visitor: U64,
+    agent: [u8; 4],
+    country: [u8; 2],
+    is_fallback: u8,
+    referrer_bytes: u8,
     code_bytes: U16,
 }
 
@@ -75,16 +81,22 @@ impl OpenBatch {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, click: &Click<'_>) {
+    pub(crate) fn push(&mut self, click: &Click<'_>, traits: &Traits<'_>) {
         let record = Record {
             link: click.link.0.into(),
             at_ms: click.at.0.into(),
             domain: click.key.domain.0.into(),
             clicks: click.count.into(),
+            visitor: traits.visitor.into(),
+            agent: traits.agent.numbers(),
+            country: traits.country.bytes(),
+            is_fallback: traits.is_fallback.into(),
+            referrer_bytes: traits.referrer.len() as u8,
             code_bytes: (click.key.code.len() as u16).into(),
         };
         self.bytes.extend_from_slice(record.as_bytes());
         self.bytes.extend_from_slice(click.key.code);
+        self.bytes.extend_from_slice(traits.referrer.as_bytes());
         self.clicks += u64::from(click.count);
     }
 
@@ -117,15 +129,27 @@ impl OpenBatch {
 
 impl<'a> Batch<&'a [u8]> {
     /// Its records, up to the first malformed one.
-    pub(crate) fn counts(&self) -> impl Iterator<Item = LinkCount<'a>> + use<'a> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = ClassifiedClick<'a>> + use<'a> {
         let mut rest = &self.bytes[size_of::<Header>()..];
         std::iter::from_fn(move || {
             let record;
             (record, rest) = Record::ref_from_prefix(rest).ok()?;
             let code = str::from_utf8(rest.split_off(..record.code_bytes.get().into())?).ok()?;
-            let (link, domain) = (LinkId(record.link.get()), DomainId(record.domain.get()));
-            let day = UnixMillis(record.at_ms.get()).day();
-            Some(LinkCount { link, day, domain, code, clicks: record.clicks.get().into() })
+            let referrer = str::from_utf8(rest.split_off(..record.referrer_bytes.into())?).ok()?;
+            Some(ClassifiedClick {
+                link: LinkId(record.link.get()),
+                domain: DomainId(record.domain.get()),
+                code,
+                at: UnixMillis(record.at_ms.get()),
+                count: record.clicks.get(),
+                traits: Traits {
+                    agent: Agent::from_numbers(record.agent),
+                    visitor: record.visitor.get(),
+                    country: Country::new(&record.country),
+                    referrer,
+                    is_fallback: record.is_fallback != 0,
+                },
+            })
         })
     }
 }
@@ -171,7 +195,7 @@ fn whole_batch(segment: &[u8]) -> Option<(&Header, &[u8])> {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use onehop_model::Key;
+    use onehop_model::{Browser, Class, Device, Key, Os};
 
     use super::*;
 
@@ -180,9 +204,15 @@ pub(crate) mod tests {
         Click { link: LinkId(link), key, at: UnixMillis(1), count: 1, visit: None }
     }
 
+    fn traits() -> Traits<'static> {
+        let agent =
+            Agent { class: Class::Human, device: Device::Tv, os: Os::Tizen, browser: Browser::Samsung };
+        Traits { agent, visitor: 7, country: Country::new(b"VN"), referrer: "example.org", is_fallback: true }
+    }
+
     pub(crate) fn batch(sequence: i64) -> Batch {
         let mut batch = OpenBatch::new();
-        batch.push(&Click { count: 3, ..click(sequence) });
+        batch.push(&Click { count: 3, ..click(sequence) }, &traits());
         batch.seal(Installation::default(), Uuid::nil(), sequence)
     }
 
@@ -193,11 +223,9 @@ pub(crate) mod tests {
     #[test]
     fn batch_reads_back() {
         let written = batch(5);
-        let counts: Vec<_> = read_segment(&written.bytes).batches[0].counts().collect();
-        assert_eq!(
-            counts,
-            [LinkCount { link: LinkId(5), day: 0, domain: DomainId::DEFAULT, code: "菜单", clicks: 3 }]
-        );
+        let records: Vec<_> = read_segment(&written.bytes).batches[0].records().collect();
+        let (link, domain, at) = (LinkId(5), DomainId::DEFAULT, UnixMillis(1));
+        assert_eq!(records, [ClassifiedClick { link, domain, code: "菜单", at, count: 3, traits: traits() }]);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! While batches are turned down, it keeps only a count for each link.
 
 use fxhash::FxHashMap;
-use onehop_model::{Click, DomainId, Installation, Key, LinkId, UnixMillis};
+use onehop_model::{Click, DomainId, Installation, Key, LinkId, Traits, UnixMillis};
 use uuid::Uuid;
 
 use crate::batch::{Batch, OpenBatch};
@@ -48,17 +48,16 @@ impl<F: FnMut(Batch) -> Result<(), Batch>> Batcher<F> {
         }
     }
 
-    pub(crate) fn add<'a>(&mut self, installation: Installation, clicks: impl Iterator<Item = Click<'a>>) {
+    #[inline]
+    pub(crate) fn add(&mut self, installation: Installation, click: &Click<'_>, traits: &Traits<'_>) {
         if installation != self.installation {
             self.give_up();
             self.installation = installation;
         }
-        for click in clicks {
-            if self.refused.is_some() {
-                self.tally(&click);
-            } else {
-                self.push(&click);
-            }
+        if self.refused.is_some() {
+            self.tally(click);
+        } else {
+            self.push(click, traits);
         }
     }
 
@@ -70,7 +69,8 @@ impl<F: FnMut(Batch) -> Result<(), Batch>> Batcher<F> {
         while self.refused.is_none()
             && let Some((link, Tally { domain, code, first_at, count })) = waiting.next()
         {
-            self.push(&Click { link, key: Key { domain, code: &code }, at: first_at, count, visit: None });
+            let key = Key { domain, code: &code };
+            self.push(&Click { link, key, at: first_at, count, visit: None }, &Traits::default());
         }
         drop(waiting);
         if !tallies.is_empty() {
@@ -95,8 +95,8 @@ impl<F: FnMut(Batch) -> Result<(), Batch>> Batcher<F> {
     }
 
     #[inline]
-    fn push(&mut self, click: &Click<'_>) {
-        self.open.push(click);
+    fn push(&mut self, click: &Click<'_>, traits: &Traits<'_>) {
+        self.open.push(click, traits);
         if self.open.bytes() >= BATCH_BYTES {
             self.seal();
         }
@@ -144,7 +144,8 @@ mod tests {
             Ok(())
         });
         for _ in 0..5 {
-            batcher.add(Installation::default(), (0..40_000).map(click));
+            (0..40_000)
+                .for_each(|link| batcher.add(Installation::default(), &click(link), &Traits::default()));
             room.set(1);
             assert!(!batcher.flush());
         }
@@ -157,15 +158,15 @@ mod tests {
         assert!(batches.iter().zip(1..).all(|(batch, sequence)| batch.sequence == sequence));
         batches
             .iter()
-            .flat_map(|batch| batch.counts())
-            .for_each(|count| totals[count.link.0 as usize] += count.clicks);
+            .flat_map(|batch| batch.records())
+            .for_each(|click| totals[click.link.0 as usize] += click.count);
         assert!(totals.iter().all(|total| *total == 5));
     }
 
     #[test]
     fn clicks_that_nothing_takes_are_counted_as_lost() {
         let mut batcher = Batcher::new(Uuid::nil(), Err);
-        batcher.add(Installation::default(), (0..30_000).map(click));
+        (0..30_000).for_each(|link| batcher.add(Installation::default(), &click(link), &Traits::default()));
         batcher.give_up();
         assert_eq!(batcher.take_lost(), 30_000);
     }

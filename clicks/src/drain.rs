@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use onehop_model::LinkId;
 use uuid::Uuid;
 
 use crate::batcher::Batcher;
+use crate::classify::{Classifier, Geo, Keys};
 use crate::{LAST_SHIPMENT_WITHIN, Shared};
 
 /// A default ring holds about 50 ms of a worker's pipelined peak, and ten times that of ordinary requests.
@@ -15,15 +17,23 @@ const PAUSE_WHEN_IDLE: Duration = Duration::from_millis(25);
 /// With the worker's own tick, this bounds what a `kill -9` loses to about a third of a second.
 const FLUSH_EVERY: Duration = Duration::from_millis(200);
 
-pub(crate) fn run(shared: &Shared) {
+pub(crate) fn run(shared: &Shared, geo: Option<Geo>) {
+    let mut classifier = Classifier::new(Keys::new(shared.keys.clone()), geo);
     let mut batcher = Batcher::new(Uuid::new_v4(), |batch| shared.spool.append(batch));
     let (mut flushed_at, mut lost_in_rings) = (Instant::now(), 0);
     loop {
         // Read before the rings are, so that the last pass sees every click.
         let (stopping, mut chunks) = (shared.stopping.load(Relaxed), 0);
+        classifier.keys.refresh();
         for ring in &shared.rings {
             ring.drain(|chunk| {
-                batcher.add(chunk.installation(), chunk.clicks());
+                let (installation, mut unknown) = (chunk.installation(), None);
+                for click in chunk.clicks() {
+                    match click.link {
+                        LinkId::NONE => unknown.get_or_insert_with(|| shared.unknown()).add(&click),
+                        _ => batcher.add(installation, &click, &classifier.traits(installation, &click)),
+                    }
+                }
                 chunks += 1;
             });
         }
@@ -33,6 +43,7 @@ pub(crate) fn run(shared: &Shared) {
         if flushed_at.elapsed() >= FLUSH_EVERY {
             flushed_at = Instant::now();
             batcher.flush();
+            classifier.geo.iter_mut().for_each(Geo::refresh);
             shared.lose(batcher.take_lost(), "the spool is full, and so is the memory for counts");
             let lost: u64 = shared.rings.iter().map(|ring| ring.lost()).sum();
             if lost > lost_in_rings {

@@ -1,27 +1,41 @@
 //! From click records to stored counts.
 //!
-//! The drain empties the workers' rings into batches and appends them to the
-//! spool. The shipper stores them at the database's pace, each exactly once.
+//! The drain empties the workers' rings, classifies the clicks and appends them
+//! to the spool in batches. The shipper stores them at the database's pace, each exactly once.
 
 #![forbid(unsafe_code)]
 
 mod batch;
 mod batcher;
+mod classify;
 mod drain;
 mod ship;
 mod spool;
+mod unknown;
 
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use onehop_model::Ring;
-use onehop_store::DatabaseUrl;
+use onehop_store::Store;
 
+use classify::KeyFile;
+pub use classify::{Geo, GeoError, classify_agent};
 use spool::Spool;
+use unknown::UnknownCodes;
+
+pub struct Settings {
+    /// A folder. The caller holds its lock.
+    pub spool: PathBuf,
+    pub max_spool_bytes: u64,
+    /// Where to keep the daily keys under which addresses are hashed.
+    pub key_file: PathBuf,
+    pub geo: Option<Geo>,
+}
 
 /// The running click path. Stop the workers first: dropping this then moves
 /// every click that is left into the spool, and ships what it can in a moment.
@@ -38,6 +52,8 @@ pub struct Gauges(Arc<Shared>);
 struct Shared {
     rings: Vec<Arc<Ring>>,
     spool: Spool,
+    keys: Arc<KeyFile>,
+    unknown: Mutex<UnknownCodes>,
     stopping: AtomicBool,
     /// Set when the drain has nothing more for the spool.
     drained: AtomicBool,
@@ -49,17 +65,19 @@ struct Shared {
 const LAST_SHIPMENT_WITHIN: Duration = Duration::from_secs(3);
 
 impl Clicks {
-    /// Starts to drain `rings` into the spool in `folder`, whose lock the caller holds.
-    pub fn start(rings: &[Arc<Ring>], folder: &Path, max_spool_bytes: u64) -> io::Result<Self> {
+    /// Starts to drain `rings` into the spool.
+    pub fn start(rings: &[Arc<Ring>], settings: Settings) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             rings: rings.to_vec(),
-            spool: Spool::open(folder, max_spool_bytes)?,
+            spool: Spool::open(&settings.spool, settings.max_spool_bytes)?,
+            keys: Arc::new(KeyFile::open(settings.key_file)),
+            unknown: Mutex::default(),
             stopping: AtomicBool::new(false),
             drained: AtomicBool::new(false),
             lost: AtomicU64::new(0),
             stored: AtomicU64::new(0),
         });
-        let drain = spawn("drain", &shared, drain::run)?;
+        let drain = spawn("drain", &shared, |shared| drain::run(shared, settings.geo))?;
         // A sync can take long enough to fill a ring, so the drain does not wait for it.
         spawn("spool-sync", &shared, |shared| {
             while !shared.stopping.load(Relaxed) {
@@ -70,12 +88,12 @@ impl Clicks {
         Ok(Self { shared, drain: Some(drain), shipped: None })
     }
 
-    /// Ships to `url` from now on, through any failure of the database.
-    pub fn ship_to(&mut self, url: DatabaseUrl) -> io::Result<()> {
+    /// Ships from now on, through any failure of the database. Nothing else may use `store`.
+    pub fn ship_to(&mut self, store: Store) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (finished, shipped) = mpsc::channel::<()>();
         spawn("shipper", &self.shared, move |shared| {
-            runtime.block_on(ship::run(shared, &url));
+            runtime.block_on(ship::run(shared, store));
             drop(finished);
         })?;
         self.shipped = Some(shipped);
@@ -123,6 +141,10 @@ impl Gauges {
 }
 
 impl Shared {
+    fn unknown(&self) -> MutexGuard<'_, UnknownCodes> {
+        self.unknown.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn lose(&self, clicks: u64, why: &str) {
         if clicks > 0 {
             self.lost.fetch_add(clicks, Relaxed);

@@ -5,17 +5,19 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use onehop_model::Installation;
-use onehop_store::{ClickBatch, Connection, DatabaseUrl, LinkCount, Store};
+use onehop_model::{Installation, UnixMillis};
+use onehop_store::{Shipment, Store};
 
 use crate::Shared;
 use crate::batch::{self, Batch};
 use crate::spool::Segment;
 
 const SHIP_EVERY: Duration = Duration::from_millis(100);
+const SHIP_UNKNOWN_EVERY: Duration = Duration::from_secs(1);
+const FETCH_KEYS_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -27,8 +29,9 @@ enum Error {
     Raced,
 }
 
-pub(crate) async fn run(shared: &Shared, url: &DatabaseUrl) {
-    let mut shipper = Shipper { shared, store: Store::new(url, 1), set_aside: HashSet::new() };
+pub(crate) async fn run(shared: &Shared, store: Store) {
+    let now = Instant::now();
+    let mut shipper = Shipper { shared, store, set_aside: HashSet::new(), keys_due: now, unknown_due: now };
     let mut trouble = None;
     loop {
         let is_last = shared.drained.load(Acquire);
@@ -44,6 +47,7 @@ pub(crate) async fn run(shared: &Shared, url: &DatabaseUrl) {
         if is_last {
             return;
         }
+        let _ = shipper.do_errands().await;
         if shared.spool.held().is_none() || trouble.is_some() {
             tokio::time::sleep(SHIP_EVERY).await;
         }
@@ -55,22 +59,23 @@ struct Shipper<'a> {
     store: Store,
     /// Segments that this installation must not be given. They stay on disk.
     set_aside: HashSet<(Installation, std::path::PathBuf)>,
+    keys_due: Instant,
+    unknown_due: Instant,
 }
 
 impl Shipper<'_> {
     async fn ship_all(&mut self) -> Result<(), Error> {
-        let mut connection = self.store.connection().await?;
         // Only a database that answers closes the open segment, so an outage makes few, large files.
-        let installation = connection.db().installation().await?;
+        let installation = self.store.connection().await?.db().installation().await?;
         let (segments, held) = self.shared.spool.close_all();
         for segment in &segments {
             if !self.set_aside.contains(&(installation, segment.path.clone())) {
-                self.ship_segment(&mut connection, installation, segment).await?;
+                self.ship_segment(installation, segment).await?;
             }
         }
         match held {
             Some(held) if held.installation == installation => {
-                self.ship(&mut connection, &batch::read_segment(&held.bytes).batches).await?;
+                self.ship(&batch::read_segment(&held.bytes).batches).await?;
                 self.shared.spool.release(&held);
             }
             Some(_) => return Err(Error::Raced),
@@ -79,12 +84,7 @@ impl Shipper<'_> {
         Ok(())
     }
 
-    async fn ship_segment(
-        &mut self,
-        connection: &mut Connection,
-        installation: Installation,
-        segment: &Segment,
-    ) -> Result<(), Error> {
+    async fn ship_segment(&mut self, installation: Installation, segment: &Segment) -> Result<(), Error> {
         let name = segment.path.display();
         let bytes = match fs::read(&segment.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -107,7 +107,7 @@ impl Shipper<'_> {
             return Ok(());
         }
         for batches in contents.batches.chunk_by(|a, b| a.process == b.process && a.sequence < b.sequence) {
-            self.ship(connection, batches).await?;
+            self.ship(batches).await?;
         }
         if contents.damaged_bytes > 0 {
             tracing::warn!(
@@ -120,30 +120,40 @@ impl Shipper<'_> {
     }
 
     /// Stores those of one process's consecutive batches that are not stored yet.
-    async fn ship(&self, connection: &mut Connection, batches: &[Batch<&[u8]>]) -> Result<(), Error> {
+    async fn ship(&self, batches: &[Batch<&[u8]>]) -> Result<(), Error> {
         let Some(&Batch { installation, process, sequence: last, .. }) = batches.last() else {
             return Ok(());
         };
-        let stored = connection.db().last_stored_batch(process).await?;
+        let stored = self.store.connection().await?.db().last_stored_batch(process).await?;
         let new = &batches[batches.partition_point(|batch| Some(batch.sequence) <= stored)..];
         let Some(first) = new.first() else { return Ok(()) };
 
-        let counts = sum_by_link(new.iter().flat_map(Batch::counts).collect());
-        let batch = ClickBatch { installation, process, sequences: first.sequence..=last, counts: &counts };
-        let unmatched = connection.store_clicks(&batch).await?.ok_or(Error::Raced)?;
-        let clicks: u64 = counts.iter().map(|count| count.clicks.unsigned_abs()).sum();
-        self.shared.stored.fetch_add(clicks - unmatched, Relaxed);
+        let clicks: Vec<_> = new.iter().flat_map(Batch::records).collect();
+        let shipment = Shipment { installation, process, sequences: first.sequence..=last, clicks: &clicks };
+        let unmatched = self.store.store_clicks(&shipment).await?.ok_or(Error::Raced)?;
+        let count: u64 = clicks.iter().map(|click| u64::from(click.count)).sum();
+        self.shared.stored.fetch_add(count - unmatched, Relaxed);
         self.shared.lose(unmatched, "their links are not in the database, which may have been restored");
         Ok(())
     }
-}
 
-fn sum_by_link(mut counts: Vec<LinkCount<'_>>) -> Vec<LinkCount<'_>> {
-    counts.sort_unstable_by_key(|count| (count.link, count.day));
-    counts.dedup_by(|next, kept| {
-        let same = LinkCount { clicks: kept.clicks, ..*next } == *kept;
-        kept.clicks += if same { next.clicks } else { 0 };
-        same
-    });
-    counts
+    /// What does not go through the spool. A failure is not reported, since the next turn makes up for it.
+    async fn do_errands(&mut self) -> Result<(), Error> {
+        let (now, today) = (Instant::now(), UnixMillis::now().day());
+        if now >= self.keys_due {
+            self.shared.keys.forget_before(today);
+            // Until a node has keys it cannot count people as the others do, so it tries at every turn.
+            let connection = self.store.connection().await?;
+            let installation = connection.db().installation().await?;
+            self.shared.keys.replace(installation, connection.db().visitor_keys(today).await?);
+            self.keys_due = now + FETCH_KEYS_EVERY;
+        }
+        if now >= self.unknown_due && !self.shared.unknown().is_empty() {
+            self.unknown_due = now + SHIP_UNKNOWN_EVERY;
+            let mut connection = self.store.connection().await?;
+            let codes = self.shared.unknown().take();
+            connection.add_unknown_codes(UnixMillis::now(), &codes).await?;
+        }
+        Ok(())
+    }
 }

@@ -82,6 +82,8 @@ pub(crate) struct Days {
 pub(crate) struct Usage {
     pub(crate) links: i64,
     pub(crate) clicks: i64,
+    /// The part of `clicks` that people made.
+    pub(crate) human: i64,
     pub(crate) days: Vec<DayUsage>,
 }
 
@@ -91,6 +93,7 @@ pub(crate) struct DayUsage {
     /// Links created, recipients' and imported ones included.
     pub(crate) links: i64,
     pub(crate) clicks: i64,
+    pub(crate) human: i64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -169,10 +172,16 @@ pub(crate) async fn show_usage(
     let rows = connection.db().usage(account.id, first, last).await?;
     Ok(Json(Usage {
         links: rows.iter().map(|day| day.links).sum(),
-        clicks: rows.iter().map(|day| day.clicks).sum(),
+        clicks: rows.iter().map(|day| day.clicks.total()).sum(),
+        human: rows.iter().map(|day| day.clicks.human).sum(),
         days: rows
             .iter()
-            .map(|row| DayUsage { day: row.day, links: row.links, clicks: row.clicks })
+            .map(|row| DayUsage {
+                day: row.day,
+                links: row.links,
+                clicks: row.clicks.total(),
+                human: row.clicks.human,
+            })
             .collect(),
     }))
 }

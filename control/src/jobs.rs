@@ -1,38 +1,66 @@
-//! Housekeeping. Each job is safe to run from any number of processes.
+//! Housekeeping. Of all the processes on a database, one runs each job, and another takes over if it dies.
+//!
+//! Each job is also safe to run twice at once, as can happen after a failover.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use onehop_model::UnixMillis;
 use onehop_store::{Error, Store};
+use tokio::time::sleep;
 
 const RUN_EVERY: Duration = Duration::from_secs(600);
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How long after its runner's last sign of life a job passes to another process.
+const LEASE: Duration = Duration::from_secs(15);
 /// A node that was away for longer rebuilds its view from all the links.
 const KEEP_CHANGES: SignedDuration = SignedDuration::from_hours(24);
 const TIDY_SEARCH_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) fn start(store: &Store) {
-    tokio::spawn(keep_house(store.clone()));
+pub(crate) fn start(store: &Store, click_retention_days: u16) {
+    tokio::spawn(repeat(store.clone(), "tidy", tidy));
+    tokio::spawn(repeat(store.clone(), "retire clicks", move |store| async move {
+        store.retire_clicks(UnixMillis::now(), click_retention_days).await
+    }));
     tokio::spawn(tidy_search(store.clone()));
 }
 
+async fn repeat<F: Future<Output = Result<(), Error>>>(store: Store, name: &str, job: impl Fn(Store) -> F) {
+    let put_off = async |wait| store.connection().await?.db().put_off_job(name, wait).await;
+    loop {
+        sleep(LOOK_EVERY).await;
+        // Requests report a database that is away, so this need not.
+        if !matches!(async { store.connection().await?.db().take_job(name, LEASE).await }.await, Ok(true)) {
+            continue;
+        }
+        let keep = async {
+            loop {
+                sleep(LEASE / 3).await;
+                let _ = put_off(LEASE).await;
+            }
+        };
+        let result = tokio::select! {
+            result = job(store.clone()) => result,
+            never = keep => never,
+        };
+        if let Err(error) = &result {
+            tracing::warn!("the job {name:?} failed, and will be tried again: {error}");
+        }
+        let _ = put_off(if result.is_ok() { RUN_EVERY } else { RETRY_AFTER }).await;
+    }
+}
+
+/// Every process does this, since asking whose turn it is would cost as much.
 async fn tidy_search(store: Store) {
     loop {
-        tokio::time::sleep(TIDY_SEARCH_EVERY).await;
+        sleep(TIDY_SEARCH_EVERY).await;
         // If this keeps failing, Postgres does the same work itself when the list is full.
         let _ = async { store.connection().await?.db().tidy_search_index().await }.await;
     }
 }
 
-async fn keep_house(store: Store) {
-    loop {
-        tokio::time::sleep(RUN_EVERY).await;
-        if let Err(error) = tidy(&store).await {
-            tracing::warn!("housekeeping failed, and will be tried again: {error}");
-        }
-    }
-}
-
-async fn tidy(store: &Store) -> Result<(), Error> {
+async fn tidy(store: Store) -> Result<(), Error> {
     let connection = store.connection().await?;
     connection.db().prune_changes(Timestamp::now() - KEEP_CHANGES).await?;
     connection.db().forget_stale_replies().await?;

@@ -23,6 +23,7 @@ mod operator_key;
 mod problem;
 mod public_url;
 mod screen;
+mod stats;
 mod target;
 mod values;
 mod web_risk;
@@ -48,6 +49,7 @@ pub struct Settings {
     /// For the links of accounts that have none of their own.
     pub default_ttl: Option<Lifetime>,
     pub web_risk: Option<WebRisk>,
+    pub click_retention_days: u16,
 }
 
 /// What every handler shares.
@@ -63,13 +65,14 @@ type Routes = OpenApiRouter<App>;
 
 /// The routes under `/api/v1`. This also starts the background jobs, on the current runtime.
 pub fn router(store: Store, settings: Settings) -> Router {
-    jobs::start(&store);
+    jobs::start(&store, settings.click_retention_days);
     if let Some(web_risk) = settings.web_risk.clone() {
         tokio::spawn(web_risk.run(store.clone()));
     }
     let live = live::Watcher::start(store.clone());
     let api = Arc::new(Api { live, store, settings, rates: limits::Rates::default() });
     let routes = links::routes()
+        .merge(stats::routes())
         .merge(accounts::routes())
         .merge(keys::routes())
         .merge(domains::routes())

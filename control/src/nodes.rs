@@ -23,6 +23,8 @@ pub(crate) struct Node {
     pub(crate) healthy: bool,
     /// The age in seconds of the oldest change that it does not serve. Null while it builds its view.
     pub(crate) lag: Option<f64>,
+    /// The clicks that it knows will never be counted, since it started.
+    pub(crate) clicks_lost: i64,
     pub(crate) seen_at: Time,
 }
 
@@ -35,6 +37,7 @@ pub(crate) async fn list_nodes(State(api): State<App>, _: Operator) -> Result<Js
         version: row.version,
         healthy: row.is_healthy,
         lag: row.lag_seconds,
+        clicks_lost: row.clicks_lost,
         seen_at: row.seen_at.into(),
     });
     Ok(Json(List { items: nodes.collect(), next_cursor: None }))

@@ -49,16 +49,28 @@ impl Loader {
         Self { keeper: Arc::new(Keeper::open(folder, publisher)) }
     }
 
-    /// Keeps the view up to date from now on, through any failure of the database.
-    pub fn follow(&self, url: DatabaseUrl, node: NodeReport) -> std::io::Result<Following> {
+    /// Keeps the view up to date from now on, through any failure of the database,
+    /// and tells the database how the node is doing.
+    pub fn follow(
+        &self,
+        url: DatabaseUrl,
+        node: NodeReport,
+        clicks_lost: impl Fn() -> u64 + Send + Sync + 'static,
+    ) -> std::io::Result<Following> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().thread_name("merge").build()?;
         let (stop, stopped) = oneshot::channel();
         let (finished, done) = std::sync::mpsc::channel();
         let (keeper, reported) = (self.keeper.clone(), Arc::<Notify>::default());
         // The follower blocks its thread while it writes a file, so reports go from the caller's runtime.
-        let reporter =
-            tokio::spawn(report::run(keeper.clone(), url.clone(), node, reported.clone(), stopped));
+        let reporter = tokio::spawn(report::run(
+            keeper.clone(),
+            url.clone(),
+            node,
+            clicks_lost,
+            reported.clone(),
+            stopped,
+        ));
         thread::Builder::new().name("loader".into()).spawn(move || {
             runtime.block_on(async {
                 tokio::select! {

@@ -17,6 +17,7 @@ pub(crate) async fn run(
     keeper: Arc<Keeper>,
     url: DatabaseUrl,
     node: NodeReport,
+    clicks_lost: impl Fn() -> u64,
     reported: Arc<Notify>,
     stopped: oneshot::Receiver<()>,
 ) {
@@ -26,7 +27,12 @@ pub(crate) async fn run(
             let place = *serves.borrow_and_update();
             let sent = async {
                 let Some((installation, cursor)) = place else { return Ok(()) };
-                store.connection().await?.db().report_node(&node, installation, cursor).await?;
+                store
+                    .connection()
+                    .await?
+                    .db()
+                    .report_node(&node, installation, cursor, clicks_lost())
+                    .await?;
                 reported.notify_one();
                 Ok::<_, Error>(())
             };

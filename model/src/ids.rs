@@ -8,6 +8,11 @@ use uuid::Uuid;
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct LinkId(pub i64);
 
+impl LinkId {
+    /// Marks a sample of requests for an unknown code, on its way through a ring.
+    pub const NONE: Self = Self(i64::MIN);
+}
+
 /// The row id of a domain.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct DomainId(pub i32);

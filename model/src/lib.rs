@@ -11,6 +11,7 @@ mod outcome;
 mod published;
 mod ring;
 mod time;
+mod traits;
 
 pub use blocklist::{Blocklist, Pattern, PatternError};
 pub use click::{Chunk, Click, Visit};
@@ -21,3 +22,4 @@ pub use outcome::Outcome;
 pub use published::{Account, Campaign, Domain, Key, Link, RedirectStatus, Schedule, Shared};
 pub use ring::Ring;
 pub use time::UnixMillis;
+pub use traits::{Agent, Browser, Class, ClassifiedClick, Country, Device, OTHER, Os, Traits, UNKNOWN};

@@ -14,9 +14,19 @@ impl UnixMillis {
         Self(elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis()))
     }
 
-    /// Whole days since 1970-01-01 UTC, up to the year 9999.
+    /// The year 4000. Counts take a later time for this one, so that its minute fits 32 bits.
+    pub const LATEST: Self = Self(64_060_588_800_000);
+
+    /// Whole minutes since 1970-01-01 UTC.
+    #[inline]
+    pub fn minute(self) -> i32 {
+        (self.min(Self::LATEST).0 / 60_000) as i32
+    }
+
+    /// Whole days since 1970-01-01 UTC.
+    #[inline]
     pub fn day(self) -> i32 {
-        (self.0 / 86_400_000).min(2_932_894) as i32
+        self.minute() / 1440
     }
 
     /// The milliseconds from `earlier` to this time, or 0 if it is not earlier.

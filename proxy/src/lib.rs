@@ -10,6 +10,6 @@ mod recorder;
 mod route;
 
 pub use counters::Counters;
-pub use http::{Flow, Responder, Session};
+pub use http::{Flow, Responder, Session, TrustedProxies};
 pub use net::{Driver, DriverChoice, Error, Listeners, Settings, Timeouts, Workers};
 pub use recorder::Recorder;

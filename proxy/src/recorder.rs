@@ -17,6 +17,8 @@ pub struct Recorder {
     tally_of: FxHashMap<LinkId, u32>,
     /// The codes of all tallies, end to end.
     codes: Vec<u8>,
+    /// Requests for unknown codes since the last flush.
+    unknown: u32,
 }
 
 struct Tally {
@@ -30,6 +32,8 @@ struct Tally {
 /// With their codes, these take about 8 MB, which stay untouched until a ring fills.
 const MAX_TALLIES: usize = 100_000;
 const MAX_CODES_BYTES: usize = MAX_TALLIES * 16;
+/// Between flushes, this many unknown codes are all passed on. Then it is every second, every fourth and so on.
+const UNKNOWN_IN_FULL: u32 = 16;
 
 impl Recorder {
     pub fn new(ring: Arc<Ring>) -> Self {
@@ -40,6 +44,7 @@ impl Recorder {
             tallies: Vec::with_capacity(MAX_TALLIES),
             tally_of: FxHashMap::with_capacity_and_hasher(MAX_TALLIES, Default::default()),
             codes: Vec::with_capacity(MAX_CODES_BYTES),
+            unknown: 0,
         }
     }
 
@@ -54,8 +59,19 @@ impl Recorder {
         }
     }
 
+    /// Passes on a sample of the requests for unknown codes, so that a flood of them costs next to nothing.
+    #[inline]
+    pub(crate) fn sample_unknown(&mut self, key: Key<'_>) {
+        let count = (self.unknown / UNKNOWN_IN_FULL + 1).next_power_of_two();
+        self.unknown = self.unknown.wrapping_add(1);
+        if self.unknown & (count - 1) == 0 && self.tallies.is_empty() {
+            self.push(&Click { link: LinkId::NONE, key, at: UnixMillis(0), count, visit: None });
+        }
+    }
+
     /// Hands the drain all that the ring has room for. Returns whether that was everything.
     pub fn flush(&mut self) -> bool {
+        self.unknown = 0;
         let codes = std::mem::take(&mut self.codes);
         while let Some(tally) = self.tallies.last() {
             let key = Key {

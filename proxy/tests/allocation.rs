@@ -47,6 +47,7 @@ unsafe impl GlobalAlloc for Counting {
 fn keep_alive_redirect_allocates_nothing() {
     for choice in [DriverChoice::IoUring, DriverChoice::Epoll] {
         let settings = Settings {
+            trusted_proxies: onehop_proxy::TrustedProxies::new(&["127.0.0.1".parse().unwrap()]),
             cores: vec![core_affinity::get_core_ids().unwrap()[0].id],
             driver: Driver::detect(choice).unwrap(),
             timeouts: Timeouts { idle: Duration::from_secs(60), slow: Duration::from_secs(60) },

@@ -113,6 +113,10 @@ fn only_a_links_redirect_is_a_click_and_it_keeps_just_the_referrers_host() {
     let mut seen = 0;
     machine.ring.drain(|chunk| {
         for click in chunk.clicks() {
+            if click.link == onehop_model::LinkId::NONE {
+                assert_eq!((click.key.code, click.visit), (&b"nothing"[..], None));
+                continue;
+            }
             let visit = click.visit.unwrap();
             assert_eq!(
                 (click.key.code, click.at, visit.is_prefetch, visit.is_head),

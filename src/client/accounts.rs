@@ -142,9 +142,9 @@ impl Account {
             Self::Usage { account, from, to } => {
                 let path = format!("{}/usage", account_path(api, account.id)?);
                 return api.print(&api.get(&with_query(&path, &json!({"from": from, "to": to})))?, |usage| {
-                    let total = json!({"day": "total", "links": usage["links"], "clicks": usage["clicks"]});
+                    let total = json!({"day": "total", "links": usage["links"], "clicks": usage["clicks"], "human": usage["human"]});
                     let days = usage["days"].as_array().into_iter().flatten().cloned().chain([total]);
-                    show::table(&days.collect(), &["day", "links", "clicks"])
+                    show::table(&days.collect(), &["day", "links", "clicks", "human"])
                 });
             }
         };

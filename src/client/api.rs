@@ -153,6 +153,10 @@ impl Api {
         Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
     }
 
+    pub(super) fn prints_json(&self) -> bool {
+        self.as_json
+    }
+
     fn is_foreign(&self, status: StatusCode) -> anyhow::Error {
         anyhow!("{} answered {status}, and is not onehop's API; give --server the admin port", self.server)
     }

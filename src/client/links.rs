@@ -165,19 +165,21 @@ impl Command {
 }
 
 impl Named {
-    /// The API's path for the link, with `rest` after its code. A code holds no colon, so it is never taken for a URL.
+    /// The API's path for the link, with `rest` after its code.
     pub(super) fn path(&self, rest: &str) -> String {
-        let (code, host) = match url::Url::parse(&self.code) {
-            Ok(url) => {
-                let code = percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy().into_owned();
-                (code, url.host_str().map(str::to_owned))
-            }
-            Err(_) => (self.code.trim_start_matches('/').to_owned(), None),
-        };
-        with_query(
-            &format!("/urls/{}{rest}", segment(&code)),
-            &json!({"domain": self.domain.clone().or(host)}),
-        )
+        let (code, domain) = code_and_domain(&self.code, &self.domain);
+        with_query(&format!("/urls/{}{rest}", segment(&code)), &json!({"domain": domain}))
+    }
+}
+
+/// Of a code or a short URL. A code holds no colon, so it is never taken for a URL.
+pub(super) fn code_and_domain(text: &str, domain: &Option<String>) -> (String, Option<String>) {
+    match url::Url::parse(text) {
+        Ok(url) => {
+            let code = percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy().into_owned();
+            (code, domain.clone().or(url.host_str().map(str::to_owned)))
+        }
+        Err(_) => (text.trim_start_matches('/').to_owned(), domain.clone()),
     }
 }
 

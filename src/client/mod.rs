@@ -3,6 +3,7 @@
 mod accounts;
 mod api;
 mod blocklist;
+mod chart;
 mod domains;
 mod links;
 mod show;
@@ -16,8 +17,10 @@ use clap::{Args, Subcommand};
 pub(crate) enum Command {
     #[command(flatten)]
     Links(links::Command),
-    /// Show how often a link was clicked
+    /// Show the clicks of a link, a campaign, a tag or the account
     Stats(With<stats::Stats>),
+    /// Print single clicks as CSV, or with --json one a line
+    Clicks(With<stats::Clicks>),
     /// Manage accounts, and see their usage
     Account(Group<accounts::Account>),
     /// Manage API keys
@@ -60,13 +63,17 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Links(command) => command.run(),
         Command::Stats(given) => given.run(stats::Stats::run),
+        Command::Clicks(given) => given.run(stats::Clicks::run),
         Command::Account(group) => group.command.run(&group.access.connect()?),
         Command::Key(command) => command.run(),
         Command::Domain(group) => group.command.run(&group.access.connect()?),
         Command::Block(group) => group.command.run(&group.access.connect()?),
         Command::Nodes(access) => {
             let api = access.connect()?;
-            api.print(&api.get("/nodes")?, show::list(&["name", "version", "healthy", "lag", "seen_at"]))
+            api.print(
+                &api.get("/nodes")?,
+                show::list(&["name", "version", "healthy", "lag", "clicks_lost", "seen_at"]),
+            )
         }
     }
 }

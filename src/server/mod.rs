@@ -102,7 +102,13 @@ pub(crate) fn run(role: Role, config: &Config) -> anyhow::Result<()> {
     let mut routes = admin::routes(node.as_ref().map(Node::readings), store.clone());
     if role != Role::Proxy {
         let (default_ttl, web_risk) = (config.default_ttl, config.web_risk());
-        let settings = onehop_control::Settings { public_url, schemes, default_ttl, web_risk };
+        let settings = onehop_control::Settings {
+            public_url,
+            schemes,
+            default_ttl,
+            web_risk,
+            click_retention_days: config.click_retention,
+        };
         routes = routes.merge(onehop_control::router(store, settings));
         // Clients fall back to the default address, so a full disk need not stop the server here.
         let _ = std::fs::write(folder.admin_url(), format!("{admin_url}\n"));

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use onehop_clicks::Clicks;
+use onehop_clicks::{Clicks, Geo};
 use onehop_loader::{Following, Loader};
-use onehop_proxy::{Driver, Listeners, Settings, Timeouts, Workers};
+use onehop_proxy::{Driver, Listeners, Settings, Timeouts, TrustedProxies, Workers};
 use onehop_snapshot::Publisher;
-use onehop_store::{DatabaseUrl, NodeReport};
+use onehop_store::{DatabaseUrl, NodeReport, Store};
 
 use super::metrics::Readings;
 use crate::config::Config;
@@ -42,12 +42,20 @@ impl Node {
             timeouts: Timeouts { idle: config.idle_timeout, slow: config.slow_timeout },
             ring_bytes: config.ring_size.try_into()?,
             max_connections: descriptors_for_visitors()?.try_into()?,
+            trusted_proxies: TrustedProxies::new(&config.trusted_proxy),
+        };
+        let geo = config.geoip.as_deref().map(Geo::open).transpose();
+        let clicks = onehop_clicks::Settings {
+            spool: folder.spool(),
+            max_spool_bytes: config.spool_size,
+            key_file: folder.path().join("visitor-keys"),
+            geo: geo.map_err(|error| anyhow!("{error}; give --geoip an unpacked .mmdb file"))?,
         };
         let listeners = Listeners::bind(&config.listen, settings.cores.len()).map_err(with_remedy)?;
         let (addresses, views) = (listeners.addresses().to_vec(), Arc::<Publisher>::default());
         let loader = Loader::open(folder.snapshots(), views.clone());
         let workers = Workers::start(&settings, listeners, &views).map_err(with_remedy)?;
-        let clicks = Clicks::start(workers.rings(), &folder.spool(), config.spool_size)
+        let clicks = Clicks::start(workers.rings(), clicks)
             .map_err(|cause| data_dir::unwritable(&folder.spool(), &cause))?;
         Ok(Self { workers, following: None, clicks, loader, views, driver: settings.driver, addresses })
     }
@@ -65,8 +73,9 @@ impl Node {
             name: config.node_name.clone().unwrap_or(host),
             version: env!("CARGO_PKG_VERSION").into(),
         };
-        self.following = Some(self.loader.follow(url.clone(), report)?);
-        Ok(self.clicks.ship_to(url.clone())?)
+        let clicks = self.clicks.gauges();
+        self.following = Some(self.loader.follow(url.clone(), report, move || clicks.lost())?);
+        Ok(self.clicks.ship_to(Store::new(url, 1))?)
     }
 
     /// Waits until the database knows of this node, so that the first link that is created waits for it.

@@ -332,7 +332,7 @@ END $$;
 CREATE TRIGGER blocklist_log_delete AFTER DELETE ON blocklist REFERENCING OLD TABLE AS changed
     FOR EACH STATEMENT EXECUTE FUNCTION log_change();
 
--- Nodes and clicks ----------------------------------------------------------
+-- Nodes and jobs ------------------------------------------------------------
 
 -- Each node writes its row every second, so losing the table in a crash costs nothing.
 CREATE UNLOGGED TABLE nodes (
@@ -342,25 +342,14 @@ CREATE UNLOGGED TABLE nodes (
     version text NOT NULL,
     seen_at timestamptz NOT NULL,
     -- The last change that it serves. -1 while its view is not one of this log.
-    number bigint NOT NULL
+    number bigint NOT NULL,
+    -- Since its process started.
+    clicks_lost bigint NOT NULL
 ) WITH (fillfactor = 10);
 
--- The last batch of clicks that was stored from each process. It commits with that batch's counts.
-CREATE TABLE click_sources (
-    process uuid PRIMARY KEY,
-    sequence bigint NOT NULL
-) WITH (fillfactor = 50);
-
--- The free room lets an update stay in its page, where it touches no index.
-CREATE TABLE link_totals (
-    link_id bigint PRIMARY KEY,
-    total bigint NOT NULL
-) WITH (fillfactor = 70);
-
--- For billing. Days are UTC.
-CREATE TABLE daily_clicks (
-    account_id integer NOT NULL,
-    day date NOT NULL,
-    clicks bigint NOT NULL,
-    PRIMARY KEY (account_id, day)
-) WITH (fillfactor = 50);
+-- A process runs a job by moving its time ahead. After a crash or a failover, all are due.
+CREATE UNLOGGED TABLE jobs (
+    name text PRIMARY KEY,
+    due_at timestamptz NOT NULL,
+    runs bigint NOT NULL DEFAULT 1
+) WITH (fillfactor = 10);

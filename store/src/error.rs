@@ -26,7 +26,7 @@ impl From<tokio_postgres::Error> for Error {
         let (state, message) = (reply.code(), reply.message().to_owned());
         if *state == SqlState::UNDEFINED_TABLE {
             Self::NotMigrated
-        } else if *state == SqlState::READ_ONLY_SQL_TRANSACTION
+        } else if [SqlState::READ_ONLY_SQL_TRANSACTION, SqlState::LOCK_NOT_AVAILABLE].contains(state)
             || PASSING_CLASSES.iter().any(|class| state.code().starts_with(class))
         {
             Self::Unavailable(message)

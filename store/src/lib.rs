@@ -14,6 +14,7 @@ mod error;
 mod feed;
 mod history;
 mod idempotency;
+mod jobs;
 mod keys;
 mod links;
 mod migrate;
@@ -26,7 +27,10 @@ mod usage;
 
 pub use accounts::{AccountFields, AccountRow};
 pub use blocklist::BlocklistEntry;
-pub use clicks::{ClickBatch, LinkCount};
+pub use clicks::{
+    ClickCounts, ClickFilter, ClickPage, Dimension, FeedClick, Interval, Period, Point, Shipment, Stats,
+    StatsError, StatsQuery, StatsSubject, TopLink, UnknownCode, VisitorKey,
+};
 pub use connection::{Connection, Db, Store, Transaction};
 pub use database_url::{DatabaseUrl, UrlError};
 pub use domains::{DomainFields, DomainRow};

@@ -21,6 +21,7 @@ pub struct NodeRow {
     pub is_healthy: bool,
     /// The age of the oldest change that it does not serve. `None` if its view is not one of this log.
     pub lag_seconds: Option<f64>,
+    pub clicks_lost: i64,
 }
 
 /// What the healthy nodes have in common.
@@ -40,15 +41,24 @@ impl Db<'_> {
         node: &NodeReport,
         installation: onehop_model::Installation,
         serves: onehop_model::Cursor,
+        clicks_lost: u64,
     ) -> Result<(), Error> {
         let sql = "
-            INSERT INTO nodes (place, name, version, seen_at, number)
-            SELECT $1, $2, $3, now(), coalesce((SELECT number FROM changes WHERE number = $5 AND token = $6), -1)
+            INSERT INTO nodes (place, name, version, seen_at, number, clicks_lost)
+            SELECT $1, $2, $3, now(), coalesce((SELECT number FROM changes WHERE number = $5 AND token = $6), -1), $7
             FROM installation WHERE id = $4
             ON CONFLICT (place) DO UPDATE
-            SET (name, version, seen_at, number) = (excluded.name, excluded.version, excluded.seen_at, excluded.number)";
-        let values: &[&dyn Param] =
-            &[&node.place, &node.name, &node.version, &installation.0, &serves.number, &serves.token];
+            SET (name, version, seen_at, number, clicks_lost) =
+                (excluded.name, excluded.version, excluded.seen_at, excluded.number, excluded.clicks_lost)";
+        let values: &[&dyn Param] = &[
+            &node.place,
+            &node.name,
+            &node.version,
+            &installation.0,
+            &serves.number,
+            &serves.token,
+            &clicks_lost.cast_signed(),
+        ];
         self.run(sql, values).await?;
         Ok(())
     }
@@ -68,7 +78,7 @@ impl Db<'_> {
             "SELECT name, version, seen_at, {IS_HEALTHY}, CASE WHEN number >= 0 THEN coalesce((
                  SELECT greatest(extract(epoch FROM clock_timestamp() - logged_at), 0) FROM changes
                  WHERE number > nodes.number ORDER BY number LIMIT 1
-             ), 0)::float8 END
+             ), 0)::float8 END, clicks_lost
              FROM nodes ORDER BY name, place"
         );
         let read = |row: &tokio_postgres::Row| NodeRow {
@@ -77,6 +87,7 @@ impl Db<'_> {
             seen_at: row.get(2),
             is_healthy: row.get(3),
             lag_seconds: row.get(4),
+            clicks_lost: row.get(5),
         };
         Ok(self.all(&sql, &[]).await?.iter().map(read).collect())
     }

@@ -4,12 +4,12 @@ use jiff::civil::Date;
 use onehop_model::{AccountId, DomainId};
 
 use crate::query::{Lock, column};
-use crate::{Db, Error};
+use crate::{ClickCounts, Db, Error};
 
 pub struct DayUsage {
     pub day: Date,
     pub links: i64,
-    pub clicks: i64,
+    pub clicks: ClickCounts,
 }
 
 const TODAY: &str = "(now() AT TIME ZONE 'UTC')::date";
@@ -48,14 +48,14 @@ impl Db<'_> {
     /// One row for each day from `first` to `last`.
     pub async fn usage(self, account: AccountId, first: Date, last: Date) -> Result<Vec<DayUsage>, Error> {
         let sql = "
-            SELECT day,
-                   (SELECT coalesce(sum(links), 0)::bigint FROM link_usage WHERE account_id = $1 AND day = days.day),
-                   (SELECT coalesce(sum(clicks), 0)::bigint FROM daily_clicks WHERE account_id = $1 AND day = days.day)
+            SELECT day, (SELECT coalesce(sum(links), 0)::bigint FROM link_usage WHERE account_id = $1 AND day = days.day)
             FROM (SELECT $2 + n AS day FROM generate_series(0, $3 - $2) AS n) AS days ORDER BY day";
         let rows = self.all(sql, &[&account.0, &first, &last]).await?;
+        let clicks = self.daily_clicks(account, first, last).await?;
+        let on = |day| clicks.get(&day).copied().unwrap_or_default();
         Ok(rows
             .iter()
-            .map(|row| DayUsage { day: row.get(0), links: row.get(1), clicks: row.get(2) })
+            .map(|row| DayUsage { day: row.get(0), links: row.get(1), clicks: on(row.get(0)) })
             .collect())
     }
 }

@@ -67,7 +67,11 @@ fn every_route_refuses_no_key_a_wrong_scope_and_another_account() {
         server.ok_as(&owner_key, "POST /urls", link);
     }
     let entry = server.ok("POST /blocklist", json!({"pattern": "bad.example"}));
+    let campaign = server
+        .sql()
+        .run(&format!("INSERT INTO campaigns (name, account_id) VALUES ('{MARK}', {owner}) RETURNING id"));
     let things = [
+        ("/campaigns/{id}", format!("/campaigns/{campaign}")),
         ("/urls/{code}", "/urls/own".to_owned()),
         ("/accounts/{id}", format!("/accounts/{owner}")),
         ("/keys/{id}", format!("/keys/{}", spare["id"])),

@@ -135,6 +135,6 @@ fn usage_counts_an_accounts_own_links_and_clicks_by_day() {
     let usage = |query: &str| server.api_as(&key, &format!("GET /accounts/{id}/usage{query}"), Value::Null);
     wait_for(json!([1, 2]), || json!([usage("").json["links"], usage("").json["clicks"]]));
     let past = usage("?from=2024-02-28&to=2024-03-01").json;
-    assert_eq!(past["days"][1], json!({"day": "2024-02-29", "links": 0, "clicks": 0}));
+    assert_eq!(past["days"][1], json!({"day": "2024-02-29", "links": 0, "clicks": 0, "human": 0}));
     usage("?from=2024-03-02&to=2024-03-01").assert_problem(422, "from");
 }

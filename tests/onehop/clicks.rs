@@ -12,6 +12,10 @@ fn server_on(postgres: &Postgres, flags: &[&str]) -> Server {
     server
 }
 
+fn total(server: &Server) -> serde_json::Value {
+    server.api("GET /urls/promo/stats", serde_json::Value::Null).json["total"].take()
+}
+
 fn click(server: &Server, times: u64) {
     let mut visitor = Visitor::connect(server.address());
     (0..times).for_each(|_| assert_eq!(visitor.get("/promo"), REDIRECT));
@@ -108,7 +112,7 @@ fn embedded_postgres_is_restarted_when_killed_and_ends_with_a_killed_onehop() {
     server.add("promo", "https://example.com/");
     Postgres::kill_in(&folder);
     click(&server, 100);
-    wait_for(Ok("total  100".to_owned()), || server.cli(&["stats", "promo"]));
+    wait_for(100, || total(&server));
 
     server.kill();
     wait_for(None, || Postgres::process_in(&folder));
@@ -116,5 +120,5 @@ fn embedded_postgres_is_restarted_when_killed_and_ends_with_a_killed_onehop() {
     server.kill();
     server.restart();
     click(&server, 1);
-    wait_for(Ok("total  101".to_owned()), || server.cli(&["stats", "promo"]));
+    wait_for(101, || total(&server));
 }

@@ -3,6 +3,7 @@
 mod abuse;
 mod access;
 mod accounts;
+mod click_store;
 mod clicks;
 mod commands;
 mod database;
@@ -15,4 +16,5 @@ mod links;
 mod publishing;
 mod redirects;
 mod startup;
+mod stats;
 mod wire;

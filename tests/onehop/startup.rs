@@ -19,7 +19,7 @@ fn first_link_is_added_followed_with_curl_and_counted() {
     let short_url = server.cli(&suggested).unwrap();
     let answer = run(Command::new("curl").args(["-si", "--noproxy", "*", &short_url])).unwrap();
     assert!(answer.starts_with("HTTP/1.1 302 Found\r\nLocation: https://example.com/\r\n"), "{answer}");
-    wait_for(Ok("total  1".to_owned()), || server.cli(&["stats", &short_url]));
+    wait_for(true, || server.cli(&["stats", &short_url]).unwrap().starts_with("total    1\n"));
 
     assert!(
         server

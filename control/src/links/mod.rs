@@ -33,7 +33,6 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(edit::block_link, edit::unblock_link))
         .routes(routes!(read::resolve_link))
         .routes(routes!(read::show_link_history))
-        .routes(routes!(read::show_link_stats))
         .routes(routes!(qr::show_qr_code))
 }
 

@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use onehop_store::{Search, Subject};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::shown::Resolution;
 use super::{InPath, Link, OnDomain, Surroundings};
@@ -41,11 +41,6 @@ pub(crate) struct PageOnDomain {
     pub(crate) cursor: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     pub(crate) limit: Option<i64>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Stats {
-    total: i64,
 }
 
 const MAX_QUERY_CHARS: usize = 500;
@@ -131,18 +126,4 @@ pub(crate) async fn show_link_history(
     let connection = api.store.connection().await?;
     let row = code.find(&api, connection.db(), &caller, domain.as_deref(), false).await?;
     history::list(connection.db(), Subject::Link(row.id), &Paging { cursor, limit }).await.map(Json)
-}
-
-/// Count a link's clicks
-#[utoipa::path(get, path = "/urls/{code}/stats", tag = "links", security(("key" = ["read"])),
-    params(InPath, OnDomain), responses((status = 200, body = Stats)))]
-pub(super) async fn show_link_stats(
-    State(api): State<App>,
-    caller: Reader,
-    code: InPath,
-    Query(on): Query<OnDomain>,
-) -> Result<Json<Stats>, Problem> {
-    let row =
-        code.find(&api, api.store.connection().await?.db(), &caller, on.domain.as_deref(), false).await?;
-    Ok(Json(Stats { total: row.clicks }))
 }

@@ -2,6 +2,7 @@
 //! time go in, and bytes come out.
 
 mod ahead;
+mod forwarded;
 mod page;
 mod request;
 mod response;
@@ -15,6 +16,7 @@ use onehop_snapshot::Subscriber;
 use crate::route::{Answer, Scratch, route};
 use crate::{Counters, Recorder};
 pub(crate) use ahead::LOOK_AHEAD;
+pub use forwarded::TrustedProxies;
 pub(crate) use page::{Page, Status};
 use request::{Head, Method, Persistence};
 pub(crate) use request::{MAX_LINE_BYTES, Request};
@@ -56,6 +58,7 @@ pub struct Responder {
     spare_buffers: Vec<Vec<u8>>,
     /// That of the last click, and so the best guess for the next.
     last_domain: DomainId,
+    trusted: TrustedProxies,
     closing: bool,
 }
 
@@ -88,8 +91,14 @@ impl Responder {
             scratch: Scratch::new(),
             spare_buffers: Vec::with_capacity(MAX_SPARE_BUFFERS),
             last_domain: DomainId::DEFAULT,
+            trusted: TrustedProxies::default(),
             closing: false,
         }
+    }
+
+    /// Takes `X-Forwarded-For` from these peers.
+    pub fn trusting(self, trusted: TrustedProxies) -> Self {
+        Self { trusted, ..self }
     }
 
     /// Takes a connection's next `input`, and appends the answers that it completes to `out`.
@@ -210,10 +219,20 @@ impl Responder {
         let status = match answer {
             Answer::Page(page) => self.writer.page(out, page, is_head, request.persistence),
             Answer::Elsewhere(url) => self.writer.found(out, url, request.persistence),
+            Answer::Unknown { key, fallback } => {
+                self.recorder.sample_unknown(key);
+                match fallback {
+                    Some(url) => self.writer.found(out, url, request.persistence),
+                    None => self.writer.page(out, &Page::NOT_FOUND, is_head, request.persistence),
+                }
+            }
             Answer::Link { key, link, fallback } => {
                 self.last_domain = key.domain;
                 let visit = Visit {
-                    address: peer,
+                    address: match request.forwarded_for {
+                        [] => peer,
+                        fields => self.trusted.visitor(peer, fields),
+                    },
                     user_agent: request.user_agent,
                     referrer_host: request.referrer_host(),
                     is_head,

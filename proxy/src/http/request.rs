@@ -28,6 +28,8 @@ pub(crate) struct Request<'a> {
     pub(super) head_bytes: usize,
     pub(super) user_agent: &'a [u8],
     pub(super) is_prefetch: bool,
+    /// The head from the name of its first `X-Forwarded-For` to the end of its last.
+    pub(super) forwarded_for: &'a [u8],
     referrer: &'a [u8],
 }
 
@@ -77,7 +79,7 @@ pub(super) fn parse(input: &[u8]) -> Head<'_> {
     let mut head = httparse::Request::new(&mut []);
     match head.parse_with_uninit_headers(input, &mut fields) {
         Ok(httparse::Status::Complete(bytes)) => {
-            interpret(&head, bytes).map_or(Head::Refused(&Page::BAD_REQUEST), Head::Whole)
+            interpret(&head, &input[..bytes]).map_or(Head::Refused(&Page::BAD_REQUEST), Head::Whole)
         }
         Ok(httparse::Status::Partial) => too_long.map_or(Head::Partial, Head::Refused),
         Err(httparse::Error::TooManyHeaders) => Head::Refused(&Page::HEAD_TOO_LARGE),
@@ -104,11 +106,12 @@ fn line_is_too_long(input: &[u8]) -> bool {
 
 /// Gives a well-formed head its meaning, or `None` if it has none or several.
 #[inline]
-fn interpret<'a>(head: &httparse::Request<'_, 'a>, head_bytes: usize) -> Option<Request<'a>> {
+fn interpret<'a>(head: &httparse::Request<'_, 'a>, bytes: &'a [u8]) -> Option<Request<'a>> {
     let is_http_11 = head.version? == 1;
     let (mut host, mut length, mut last_coding) = (None, None, None);
     let (mut close, mut keep_alive, mut is_prefetch) = (false, false, false);
     let (mut user_agent, mut referrer) = (&[][..], &[][..]);
+    let mut forwarded_for = None;
     for &httparse::Header { name, value } in head.headers.iter() {
         let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
         match name.len() {
@@ -128,6 +131,11 @@ fn interpret<'a>(head: &httparse::Request<'_, 'a>, head_bytes: usize) -> Option<
                         return None;
                     }
                 }
+            }
+            15 if is("x-forwarded-for") => {
+                let place = |part: *const u8| part.addr().wrapping_sub(bytes.as_ptr().addr());
+                let start = forwarded_for.map_or(place(name.as_ptr()), |(start, _)| start);
+                forwarded_for = Some((start, place(value.as_ptr_range().end)));
             }
             17 if is("transfer-encoding") => last_coding = list(value).next_back(),
             5 | 7 | 9 | 11 if is("sec-purpose") || is("purpose") || is("x-purpose") || is("x-moz") => {
@@ -172,7 +180,8 @@ fn interpret<'a>(head: &httparse::Request<'_, 'a>, head_bytes: usize) -> Option<
             _ => Persistence::Close,
         },
         has_body: last_coding.is_some() || length.is_some_and(|length| length > 0),
-        head_bytes,
+        head_bytes: bytes.len(),
+        forwarded_for: forwarded_for.and_then(|(start, end)| bytes.get(start..end)).unwrap_or_default(),
         user_agent,
         is_prefetch,
         referrer,

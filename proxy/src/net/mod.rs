@@ -19,7 +19,7 @@ use std::thread::{self, JoinHandle};
 use onehop_model::Ring;
 use onehop_snapshot::Publisher;
 
-use crate::{Counters, Recorder, Responder};
+use crate::{Counters, Recorder, Responder, TrustedProxies};
 pub use deadlines::Timeouts;
 pub use driver::{Driver, DriverChoice};
 pub use listeners::Listeners;
@@ -46,6 +46,7 @@ pub struct Settings {
     pub ring_bytes: usize,
     /// For all workers together. Past it, the longest idle connections are closed.
     pub max_connections: usize,
+    pub trusted_proxies: TrustedProxies,
 }
 
 /// The running workers. Dropping this stops them, and waits until their clicks are in the rings.
@@ -72,7 +73,8 @@ impl Workers {
                     return drop(started.send(Err(Error::Pin(core))));
                 }
                 let ring = Arc::new(Ring::new(settings.ring_bytes));
-                let responder = Responder::new(views, Recorder::new(ring.clone()), counters.clone());
+                let responder = Responder::new(views, Recorder::new(ring.clone()), counters.clone())
+                    .trusting(settings.trusted_proxies.clone());
                 let worker = worker::Worker::new(responder, counters, &settings);
                 worker.run(sockets, &stop, move |result| {
                     drop(started.send(result.map(|()| ring).map_err(Error::Start)))

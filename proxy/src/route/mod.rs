@@ -15,6 +15,11 @@ pub(crate) enum Answer<'a> {
         link: Link<'a>,
         fallback: Option<&'a [u8]>,
     },
+    /// No link has the code. The answer is the domain's fallback, or 404.
+    Unknown {
+        key: Key<'a>,
+        fallback: Option<&'a [u8]>,
+    },
     /// A domain's redirect, which belongs to no link.
     Elsewhere(&'a [u8]),
     Page(&'static Page),
@@ -65,7 +70,14 @@ fn look_up<'a>(view: &'a View, domain: &'a Domain, code: &'a [u8], now: UnixMill
     let link = match entry {
         Some(Entry::Link(link)) if !view.tables().is_suspended(link.account) => link,
         Some(_) => return Answer::Page(&Page::GONE),
-        None => return without_link(Outcome::of_unknown(domain)),
+        None => {
+            let key = Key { code, ..key };
+            return match Outcome::of_unknown(domain) {
+                Outcome::Fallback(url) => Answer::Unknown { key, fallback: Some(url) },
+                Outcome::NotFound => Answer::Unknown { key, fallback: None },
+                outcome => without_link(outcome),
+            };
+        }
     };
     let campaign = link.campaign.and_then(|id| view.tables().campaign(id));
     match Outcome::of_link(&link, domain, campaign, now) {

@@ -95,6 +95,18 @@ impl Sql {
         self.try_run(sql).unwrap()
     }
 
+    /// A campaign of the default account, with a recipient for each code. Returns its id.
+    pub(crate) fn add_campaign(&self, codes: &[&str]) -> String {
+        let id = self.run("INSERT INTO campaigns (name) VALUES ('blast') RETURNING id");
+        self.run(&format!(
+            "INSERT INTO links (campaign_id, code, destination) SELECT {id}, unnest('{{{}}}'::text[]), 'https://example.com/';
+             INSERT INTO campaign_sizes VALUES ({id}, {})",
+            codes.join(","),
+            codes.len()
+        ));
+        id
+    }
+
     pub(crate) fn total_clicks(&self) -> u64 {
         self.run("SELECT coalesce(sum(total), 0) FROM link_totals").parse().unwrap()
     }

@@ -1,0 +1,178 @@
+//! The routes that count clicks.
+
+pub(crate) mod feed;
+pub(crate) mod question;
+pub(crate) mod rankings;
+
+use axum::Json;
+use axum::extract::State;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use onehop_model::{AccountId, CampaignId};
+use onehop_store::{ClickCounts, Db, StatsError, StatsSubject};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use crate::auth::{Caller, Reader};
+use crate::extract::{Named, Query};
+use crate::links::InPath;
+use crate::{Api, App, Problem, Routes};
+use question::{OfAccount, OfCampaign, OfLink, Question};
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(show_link_stats))
+        .routes(routes!(show_campaign_stats))
+        .routes(routes!(show_account_stats))
+        .routes(routes!(rankings::list_top_links))
+        .routes(routes!(rankings::list_unknown_codes))
+        .routes(routes!(feed::list_clicks))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Stats {
+    /// The period that was read. Without `from` it starts at the first click, and without `to` it ends now.
+    pub(crate) from: LocalTime,
+    pub(crate) to: LocalTime,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub(crate) counts: Counts,
+    /// The unclassified clicks that a link brought from another shortener. They are in no point of the series.
+    pub(crate) imported: i64,
+    /// One point for each interval, those without clicks included.
+    pub(crate) series: Vec<Point>,
+    /// Human clicks by the dimension in `by`, the commonest first. Empty without `by`.
+    pub(crate) breakdown: Vec<Share>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct CampaignStats {
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub(crate) stats: Stats,
+    pub(crate) recipients: i64,
+    /// The recipients for whom a human was ever sent to the destination, whatever the period.
+    pub(crate) clicked: i64,
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+pub(crate) struct Counts {
+    /// The sum of `human`, `preview`, `bot` and `unclassified`.
+    pub(crate) total: i64,
+    pub(crate) human: i64,
+    pub(crate) preview: i64,
+    pub(crate) bot: i64,
+    /// Clicks whose detail was lost.
+    pub(crate) unclassified: i64,
+    /// The sum of each UTC day's distinct people.
+    pub(crate) unique: i64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Point {
+    pub(crate) start: LocalTime,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub(crate) counts: Counts,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Share {
+    pub(crate) value: String,
+    pub(crate) human: i64,
+}
+
+/// An RFC 3339 time with the offset of `tz`.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub(crate) struct LocalTime(pub(crate) String);
+
+/// Count a link's clicks
+#[utoipa::path(get, path = "/urls/{code}/stats", tag = "stats", security(("key" = ["read"])),
+    params(InPath, OfLink), responses((status = 200, body = Stats)))]
+pub(crate) async fn show_link_stats(
+    State(api): State<App>,
+    caller: Reader,
+    code: InPath,
+    Query(asked): Query<OfLink>,
+) -> Result<Json<Stats>, Problem> {
+    let link =
+        code.find(&api, api.store.connection().await?.db(), &caller, asked.domain.as_deref(), false).await?;
+    answer(&api, StatsSubject::Link(link.id), asked.question()).await.map(Json)
+}
+
+/// Count a campaign's clicks
+#[utoipa::path(get, path = "/campaigns/{id}/stats", tag = "stats", security(("key" = ["read"])),
+    params(("id" = i32, Path), OfCampaign), responses((status = 200, body = CampaignStats)))]
+pub(crate) async fn show_campaign_stats(
+    State(api): State<App>,
+    caller: Reader,
+    Named(id): Named<i32>,
+    Query(asked): Query<OfCampaign>,
+) -> Result<Json<CampaignStats>, Problem> {
+    let (recipients, clicked) = {
+        let connection = api.store.connection().await?;
+        campaign_owner(connection.db(), &caller, id).await?;
+        connection.db().campaign_reach(CampaignId(id)).await?
+    };
+    let stats = answer(&api, StatsSubject::Campaign(CampaignId(id)), asked.question()).await?;
+    Ok(Json(CampaignStats { stats, recipients, clicked }))
+}
+
+/// Count the clicks of an account, or of its links with a tag
+#[utoipa::path(get, path = "/stats", tag = "stats", security(("key" = ["read"])), params(OfAccount),
+    responses((status = 200, body = Stats), (status = 404, description = "There is no such account.")))]
+pub(crate) async fn show_account_stats(
+    State(api): State<App>,
+    caller: Reader,
+    Query(asked): Query<OfAccount>,
+) -> Result<Json<Stats>, Problem> {
+    let account = caller.account_with_id(api.store.connection().await?.db(), asked.account).await?.id;
+    let subject = match question::given(&asked.tag) {
+        Some(tag) => StatsSubject::Tag(account, tag.to_owned()),
+        None => StatsSubject::Account(account),
+    };
+    answer(&api, subject, asked.question()).await.map(Json)
+}
+
+/// It takes a connection of its own, so the caller must hold none.
+async fn answer(api: &Api, subject: StatsSubject, question: Question<'_>) -> Result<Stats, Problem> {
+    let query = question.about(subject)?;
+    let stats = api.store.stats(&query).await.map_err(|error| match error {
+        StatsError::TooManyPoints => Problem::invalid("interval", format!("is too short: {error}")),
+        StatsError::Store(error) => error.into(),
+    })?;
+    let local = |time| LocalTime::new(time, &query.zone);
+    let series =
+        stats.series.iter().map(|point| Point { start: local(point.start), counts: point.counts.into() });
+    Ok(Stats {
+        from: local(stats.from),
+        to: local(stats.to),
+        counts: stats.counts.into(),
+        imported: stats.imported,
+        series: series.collect(),
+        breakdown: stats.breakdown.into_iter().map(|(value, human)| Share { value, human }).collect(),
+    })
+}
+
+async fn campaign_owner(db: Db<'_>, caller: &Caller, id: i32) -> Result<AccountId, Problem> {
+    let owner = db.campaign_owner(CampaignId(id)).await?.filter(|owner| caller.sees(*owner));
+    owner.ok_or_else(|| Problem::missing(format!("campaign {id}")))
+}
+
+impl From<ClickCounts> for Counts {
+    fn from(counts: ClickCounts) -> Self {
+        let ClickCounts { human, preview, bot, unclassified, unique } = counts;
+        Self { total: counts.total(), human, preview, bot, unclassified, unique }
+    }
+}
+
+impl LocalTime {
+    fn new(time: Timestamp, zone: &TimeZone) -> Self {
+        Self(match zone.to_offset(time) {
+            offset if offset.is_zero() => time.to_string(),
+            offset => time.display_with_offset(offset).to_string(),
+        })
+    }
+}

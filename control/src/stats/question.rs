@@ -1,0 +1,219 @@
+//! The parameters of stats: which period, in which zone, cut how.
+
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use onehop_store::{Period, StatsQuery, StatsSubject};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::Problem;
+use crate::values::{quoted, within};
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Interval {
+    Minute,
+    Hour,
+    #[default]
+    Day,
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Dimension {
+    Referrer,
+    Device,
+    Os,
+    Browser,
+    Country,
+}
+
+/// What all three routes ask.
+pub(super) struct Question<'a> {
+    when: When<'a>,
+    interval: Option<Interval>,
+    by: Option<Dimension>,
+    limit: Option<usize>,
+}
+
+/// A period as the caller wrote it.
+pub(super) struct When<'a> {
+    pub(super) from: &'a Option<String>,
+    pub(super) to: &'a Option<String>,
+    pub(super) tz: &'a Option<String>,
+}
+
+/// Declares parameters that start with a period. serde cannot both flatten a struct and refuse unknown fields.
+macro_rules! with_period {
+    ($name:ident { $($fields:tt)* }) => {
+        #[derive(Clone, Default, serde::Deserialize, utoipa::IntoParams)]
+        #[serde(deny_unknown_fields)]
+        #[into_params(parameter_in = Query)]
+        pub(crate) struct $name {
+            /// An RFC 3339 time, or a date or time in `tz`.
+            pub(crate) from: Option<String>,
+            /// The same. A time is the first that is left out, and a date the last that is counted.
+            pub(crate) to: Option<String>,
+            /// A zone such as `Asia/Kolkata`, or an offset such as `+05:30`.
+            #[param(default = "UTC")]
+            pub(crate) tz: Option<String>,
+            $($fields)*
+        }
+
+        impl $name {
+            pub(super) fn when(&self) -> $crate::stats::question::When<'_> {
+                $crate::stats::question::When { from: &self.from, to: &self.to, tz: &self.tz }
+            }
+        }
+    };
+}
+pub(super) use with_period;
+
+macro_rules! question {
+    ($name:ident { $($fields:tt)* }) => {
+        with_period!($name {
+            /// The length of a point in the series.
+            #[param(inline)]
+            pub(crate) interval: Option<Interval>,
+            /// What to break human clicks down by.
+            #[param(inline)]
+            pub(crate) by: Option<Dimension>,
+            /// How many values the breakdown names. The rest are summed as `(other)`.
+            #[param(minimum = 1, maximum = 1000, default = 100)]
+            pub(crate) limit: Option<usize>,
+            $($fields)*
+        });
+
+        impl $name {
+            pub(super) fn question(&self) -> Question<'_> {
+                Question { when: self.when(), interval: self.interval, by: self.by, limit: self.limit }
+            }
+        }
+    };
+}
+
+question!(OfLink {
+    /// The link's domain, where it is not the default.
+    pub(crate) domain: Option<String>,
+});
+
+question!(OfCampaign {});
+
+question!(OfAccount {
+    /// Count only the links that have this tag now.
+    pub(crate) tag: Option<String>,
+    /// For the operator: whose clicks to count.
+    pub(crate) account: Option<i32>,
+});
+
+impl Question<'_> {
+    pub(super) fn about(self, subject: StatsSubject) -> Result<StatsQuery, Problem> {
+        use onehop_store::{Dimension as By, Interval as Each};
+        let (period, zone) = self.when.read()?;
+        let interval = match self.interval.unwrap_or_default() {
+            Interval::Minute => Each::Minute,
+            Interval::Hour => Each::Hour,
+            Interval::Day => Each::Day,
+        };
+        let by = self.by.map(|by| match by {
+            Dimension::Referrer => By::Referrer,
+            Dimension::Device => By::Device,
+            Dimension::Os => By::Os,
+            Dimension::Browser => By::Browser,
+            Dimension::Country => By::Country,
+        });
+        let limit = within("limit", self.limit.unwrap_or(100), 1..=1000)?;
+        Ok(StatsQuery { subject, period, zone, interval, by, limit })
+    }
+}
+
+impl When<'_> {
+    pub(super) fn read(&self) -> Result<(Period, TimeZone), Problem> {
+        let zone =
+            self.tz.as_deref().filter(|name| !name.trim().is_empty()).map_or(Ok(TimeZone::UTC), zone)?;
+        let end = |field, text, day: fn(Date) -> Option<Date>| {
+            let expected = "must be a date such as 2030-01-31, or a time such as 2030-01-31T09:00:00Z";
+            let read = |text| time(text, &zone, day).ok_or_else(|| Problem::invalid(field, expected));
+            given(text).map(read).transpose()
+        };
+        let from = end("from", self.from, Some)?;
+        let to = end("to", self.to, |last| last.tomorrow().ok())?;
+        if from.zip(to).is_some_and(|(from, to)| to < from) {
+            return Err(Problem::invalid("to", "is before from"));
+        }
+        Ok((Period { from, to }, zone))
+    }
+}
+
+/// A form sends the fields that were left empty.
+pub(super) fn given(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn zone(name: &str) -> Result<TimeZone, Problem> {
+    // An unescaped + arrives as a space.
+    let parser = jiff::fmt::temporal::DateTimeParser::new();
+    let zone =
+        parser.parse_time_zone(name.trim_end().replace(' ', "+")).or_else(|_| TimeZone::get(name.trim()));
+    zone.ok().filter(|zone| zone.to_offset(Timestamp::now()).seconds() % 60 == 0).ok_or_else(|| {
+        let remedy = match jiff::tz::db().is_definitively_empty() {
+            true => "the server has no zones until tzdata is installed",
+            false => "write a zone such as Asia/Kolkata, or an offset such as +05:30",
+        };
+        Problem::invalid("tz", format!("{} is not a time zone; {remedy}", quoted(name)))
+    })
+}
+
+/// A date stands for the start of the `day` that it leads to.
+fn time(text: &str, zone: &TimeZone, day: fn(Date) -> Option<Date>) -> Option<Timestamp> {
+    // A space stands for the T, and any later one for an unescaped +.
+    let (date, clock) = (text.get(..10)?, text.get(11..).unwrap_or_default().replace(' ', "+"));
+    let date: Date = date.parse().ok()?;
+    let local = match text.len() {
+        // The usual way to write "for ever" lies past the last time that there is.
+        _ if date.year() == 9999 => return Some(Timestamp::MAX),
+        10 => DateTime::from(day(date)?),
+        _ => {
+            let whole = format!("{}{clock}", text.get(..11)?);
+            match whole.parse::<Timestamp>() {
+                Ok(time) => return Some(time),
+                Err(_) => whole.parse().ok()?,
+            }
+        }
+    };
+    zone.to_timestamp(local).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn period(from: &str, to: &str, tz: &str) -> String {
+        let [from, to, tz] = [from, to, tz].map(|text| Some(text.to_owned()));
+        match (When { from: &from, to: &to, tz: &tz }).read() {
+            Ok((period, _)) => format!("{} {}", period.from.unwrap(), period.to.unwrap()),
+            Err(problem) => problem.field.unwrap(),
+        }
+    }
+
+    #[test]
+    fn period_is_read_as_people_write_it() {
+        let kolkata = "2026-02-28T18:30:00Z 2026-03-01T18:30:00Z";
+        for (from, to, tz, expected) in [
+            ("2026-03-01", "2026-03-01", "", "2026-03-01T00:00:00Z 2026-03-02T00:00:00Z"),
+            ("2026-03-01", "2026-03-01", "asia/kolkata", kolkata),
+            ("2026-03-01T00:00", "2026-03-02 00:00:00", "+05:30", kolkata),
+            ("2026-03-01", "2026-03-01", " 05:30", kolkata),
+            ("2026-03-01T00:00:00+05:30", "2026-03-02T00:00:00 05:30", "Europe/London", kolkata),
+            ("2026-03-29", "2026-03-29", "Europe/London", "2026-03-29T00:00:00Z 2026-03-29T23:00:00Z"),
+            ("03/04/2026", "2026-03-01", "", "from"),
+            ("2026-03-01", "2026-03-0é", "", "to"),
+            ("2026-03-05", "2026-03-01", "", "to"),
+            ("2026-03-01", "2026-03-01", "Mars/Olympus", "tz"),
+            ("2026-03-01", "2026-03-01", "../../etc/passwd", "tz"),
+        ] {
+            assert_eq!(period(from, to, tz), expected, "{from} {to} {tz}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The visitor's address behind proxies that the operator trusts.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use ipnetwork::IpNetwork;
+
+/// The networks whose word is taken for where a request came from.
+#[derive(Clone, Debug, Default)]
+pub struct TrustedProxies(Arc<[IpNetwork]>);
+
+const FIELD: &[u8] = b"x-forwarded-for:";
+
+impl TrustedProxies {
+    pub fn new(networks: &[IpNetwork]) -> Self {
+        Self(networks.into())
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(address.to_canonical()))
+    }
+
+    /// Each proxy appends the address that it saw, so the last one that is not
+    /// a trusted proxy's is the visitor's. What stands before it, anyone may have written.
+    ///
+    /// `fields` runs from the name of the first `X-Forwarded-For` to the end of the last.
+    pub(super) fn visitor(&self, peer: IpAddr, fields: &[u8]) -> IpAddr {
+        let values = fields.rsplit(|byte| *byte == b'\n').filter_map(|line| {
+            line.split_at_checked(FIELD.len()).filter(|(name, _)| name.eq_ignore_ascii_case(FIELD))
+        });
+        let mut hops = values.flat_map(|(_, value)| value.rsplit(|byte| *byte == b','));
+        let mut nearest = peer;
+        while self.contains(nearest)
+            && let Some(earlier) = hops.next().and_then(address)
+        {
+            nearest = earlier;
+        }
+        nearest
+    }
+}
+
+/// Some balancers add the port.
+fn address(hop: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(hop.trim_ascii()).ok()?;
+    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+    bare.parse().or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip())).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn visitor_is_the_last_address_that_is_not_a_trusted_proxy() {
+        let trusted = TrustedProxies::new(&["10.0.0.1", "198.51.100.0/24"].map(|text| text.parse().unwrap()));
+        for (peer, value, visitor) in [
+            ("10.0.0.1", "203.0.113.9, 198.51.100.2", "203.0.113.9"),
+            ("10.0.0.2", "203.0.113.9, 198.51.100.2", "10.0.0.2"),
+            ("::ffff:10.0.0.1", "192.0.2.66,203.0.113.9", "203.0.113.9"),
+            ("10.0.0.1", "192.0.2.66\r\nAccept: 192.0.2.1\r\nx-forwarded-for: 203.0.113.9", "203.0.113.9"),
+            ("10.0.0.1", "203.0.113.9\r\nAccept: 192.0.2.1\r\nX-Forwarded-For:198.51.100.2", "203.0.113.9"),
+            ("10.0.0.1", "203.0.113.9:4711", "203.0.113.9"),
+            ("10.0.0.1", "[2001:db8::1]:4711", "2001:db8::1"),
+            ("10.0.0.1", "198.51.100.7, 198.51.100.2", "198.51.100.7"),
+            ("10.0.0.1", "192.0.2.66, unknown, 198.51.100.2", "198.51.100.2"),
+            ("10.0.0.1", "", "10.0.0.1"),
+        ] {
+            let found =
+                trusted.visitor(peer.parse().unwrap(), format!("X-Forwarded-For: {value}").as_bytes());
+            assert_eq!(found.to_string(), visitor, "{value}");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Storing a shipment of clicks, all of it or nothing.
+
+use std::ops::RangeInclusive;
+
+use onehop_model::{ClassifiedClick, Installation, LinkId, UnixMillis};
+use uuid::Uuid;
+
+use super::detail::{Detail, StoredClick};
+use super::rollups::Owner;
+use super::state::State;
+use super::tally::Tally;
+use super::totals::{Activity, LinkSum};
+use crate::query::column;
+use crate::{Connection, Db, Error, Store};
+
+/// The clicks of one or more consecutive batches of one process.
+pub struct Shipment<'a> {
+    pub installation: Installation,
+    pub process: Uuid,
+    pub sequences: RangeInclusive<i64>,
+    pub clicks: &'a [ClassifiedClick<'a>],
+}
+
+/// What the database knows of a link that was clicked.
+#[derive(Clone, Copy)]
+struct Found {
+    account: i32,
+    campaign: i32,
+    is_erased: bool,
+    is_busy: bool,
+}
+
+/// Bounds the detail that one shipment reads back. Other links become busy with their next click.
+const MOST_NEWLY_BUSY: usize = 16;
+
+impl Store {
+    /// Stores the clicks, unless any of the batches is stored already or this is another
+    /// installation. Then it changes nothing and returns `None`. Otherwise it returns how many
+    /// clicks named a link that the database does not have, as happens after a restore.
+    pub async fn store_clicks(&self, shipment: &Shipment<'_>) -> Result<Option<u64>, Error> {
+        let mut connection = self.connection().await?;
+        let stored = self.store_on(&mut connection, shipment).await;
+        if stored.is_err() {
+            let _ = connection.db().evict_stalled_writer().await;
+        }
+        stored
+    }
+
+    async fn store_on(
+        &self,
+        connection: &mut Connection,
+        shipment: &Shipment<'_>,
+    ) -> Result<Option<u64>, Error> {
+        let (mut sums, sum_of_click) = sum_by_link(shipment.clicks);
+        let transaction = connection.transaction().await?;
+        let db = transaction.db();
+        // The spool is deleted after this commit, so it must be durable whatever the server's default.
+        let sql = "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
+        db.0.batch_execute(sql).await?;
+        let state = db.lock_clicks().await?;
+        if !db.claim(shipment).await? {
+            return Ok(None);
+        }
+        let detail = self.detail(db, state).await?;
+
+        let mut found = db.find_links(&sums).await?;
+        for (sum, found) in sums.iter_mut().zip(&found) {
+            sum.human_times.take_if(|_| found.is_some_and(|found| found.is_erased));
+        }
+        let matched =
+            sums.iter().zip(&found).filter_map(|(sum, found)| Some((sum, found.as_ref()?.campaign)));
+        let activity = db.add_to_totals(&matched.collect::<Vec<_>>()).await?;
+        db.mark_busy(&detail, state, &sums, &mut found, activity).await?;
+
+        let (mut tally, mut unmatched) = (Tally::new(state.retired_before), 0);
+        let mut rows = Vec::with_capacity(shipment.clicks.len());
+        for (click, &place) in shipment.clicks.iter().zip(&sum_of_click) {
+            let Some(Found { account, campaign, is_erased, is_busy }) = found[place as usize] else {
+                unmatched += u64::from(click.count);
+                continue;
+            };
+            let ClassifiedClick { link, at, count, traits, .. } = *click;
+            let row =
+                StoredClick { id: 0, at: at.min(UnixMillis::LATEST), link, account, campaign, count, traits };
+            tally.add(Owner::account(account), &row);
+            if campaign != 0 {
+                tally.add(Owner::campaign(campaign), &row);
+            }
+            let is_retired = at.day() < state.retired_before;
+            if !is_erased && (is_busy || is_retired) {
+                tally.add(Owner::link(link), &row);
+            }
+            if !is_erased && !is_retired {
+                rows.push(row);
+            }
+        }
+        db.add_to_rollups(tally).await?;
+        detail.append(&mut rows).await?;
+        transaction.commit().await?;
+        Ok(Some(unmatched))
+    }
+}
+
+impl Db<'_> {
+    pub async fn installation(self) -> Result<Installation, Error> {
+        Ok(Installation(self.one("SELECT id FROM installation", &[]).await?.get(0)))
+    }
+
+    /// The sequence number of the last batch that was stored from `process`.
+    pub async fn last_stored_batch(self, process: Uuid) -> Result<Option<i64>, Error> {
+        let sql = "SELECT sequence FROM click_sources WHERE process = $1";
+        Ok(self.maybe(sql, &[&process]).await?.map(|row| row.get(0)))
+    }
+
+    async fn claim(self, shipment: &Shipment<'_>) -> Result<bool, Error> {
+        let sql = "
+            INSERT INTO click_sources (process, sequence) SELECT $2, $4 FROM installation WHERE id = $1
+            ON CONFLICT (process) DO UPDATE SET sequence = $4 WHERE click_sources.sequence < $3";
+        let (first, last) = (*shipment.sequences.start(), *shipment.sequences.end());
+        Ok(self.run(sql, &[&shipment.installation.0, &shipment.process, &first, &last]).await? > 0)
+    }
+
+    async fn find_links(self, sums: &[LinkSum<'_>]) -> Result<Vec<Option<Found>>, Error> {
+        // The limit keeps this to one probe by id for each link, whatever the statistics say.
+        // Arrays come back at a fraction of the cost of rows.
+        let sql = "
+            SELECT array_agg(place), array_agg(account_id), array_agg(coalesce(campaign_id, 0)), array_agg(erased_at IS NOT NULL)
+            FROM (SELECT unnest($1) AS id, unnest($2) AS domain_id, unnest($3) AS code, generate_series(0, $4) AS place) AS given,
+                LATERAL (SELECT * FROM links WHERE id = given.id LIMIT 1) AS link
+            WHERE (link.domain_id, link.code) = (given.domain_id, given.code) HAVING count(*) > 0";
+        let ids = column(sums, |sum| sum.link.0);
+        let (domains, codes) = (column(sums, |sum| sum.domain.0), column(sums, |sum| sum.code));
+        let mut found = vec![None; sums.len()];
+        if let Some(row) = self.maybe(sql, &[&ids, &domains, &codes, &(sums.len() as i32 - 1)]).await? {
+            let [places, accounts, campaigns]: [Vec<i32>; 3] = [row.get(0), row.get(1), row.get(2)];
+            for (n, is_erased) in row.get::<_, Vec<bool>>(3).into_iter().enumerate() {
+                let (account, campaign) = (accounts[n], campaigns[n]);
+                found[places[n] as usize] = Some(Found { account, campaign, is_erased, is_busy: false });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Notes in `found` which links are busy, and gives roll-ups to those that become so now.
+    async fn mark_busy(
+        self,
+        detail: &Detail<'_>,
+        state: State,
+        sums: &[LinkSum<'_>],
+        found: &mut [Option<Found>],
+        activity: Vec<Activity>,
+    ) -> Result<(), Error> {
+        let mut newly_busy: Vec<LinkId> = Vec::new();
+        for Activity { link, is_busy } in activity {
+            let places =
+                sums.partition_point(|sum| sum.link < link)..sums.partition_point(|sum| sum.link <= link);
+            for found in found[places].iter_mut().flatten().filter(|found| !found.is_erased) {
+                found.is_busy = is_busy || newly_busy.len() < MOST_NEWLY_BUSY;
+                newly_busy.extend((found.is_busy && !is_busy).then_some(link));
+            }
+        }
+        if !newly_busy.is_empty() {
+            self.fold(detail, state, &newly_busy, 0..i32::MAX).await?;
+            self.set_busy(&newly_busy).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The sums in the order of their links, and for each click the place of its sum.
+fn sum_by_link<'a>(clicks: &[ClassifiedClick<'a>]) -> (Vec<LinkSum<'a>>, Vec<u32>) {
+    let mut order: Vec<(LinkId, u32)> = clicks.iter().map(|click| click.link).zip(0..).collect();
+    order.sort_unstable_by_key(|(link, _)| *link);
+    let (mut sums, mut sum_of_click) = (Vec::<LinkSum<'a>>::new(), vec![0; clicks.len()]);
+    for of_link in order.chunk_by(|a, b| a.0 == b.0) {
+        let first = sums.len();
+        for &(_, number) in of_link {
+            let click = &clicks[number as usize];
+            // After a restore, one id can stand for two links.
+            let known =
+                (first..sums.len()).find(|&n| (sums[n].domain, sums[n].code) == (click.domain, click.code));
+            let place = known.unwrap_or_else(|| {
+                sums.push(LinkSum::new(click));
+                sums.len() - 1
+            });
+            sums[place].add(click);
+            sum_of_click[number as usize] = place as u32;
+        }
+    }
+    (sums, sum_of_click)
+}
