@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -91,6 +93,31 @@ pub fn run_when_idle(thread: u32) {
     if getsid(Some(id)) == Ok(id) {
         let _ = fs::write(format!("/proc/{thread}/autogroup"), "19");
     }
+}
+
+/// Keeps `cores` from sleeping during `work`, as `idle=poll` does. To wake a core, and above all
+/// a virtual one, can take longer than any server does.
+pub fn keeping_awake<T>(cores: &[usize], work: impl FnOnce() -> T) -> T {
+    struct Done<'a>(&'a AtomicBool);
+    impl Drop for Done<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let is_done = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        for &id in cores {
+            scope.spawn(move || {
+                core_affinity::set_for_current(core_affinity::CoreId { id });
+                run_when_idle(gettid().as_raw().cast_unsigned());
+                while !is_done.load(Relaxed) {
+                    thread::yield_now();
+                }
+            });
+        }
+        let _done = Done(is_done);
+        work()
+    })
 }
 
 /// Lets this thread run the moment that it wakes, if the user may ask for that.

@@ -6,6 +6,7 @@
 mod admin;
 mod banner;
 mod database;
+mod descriptors;
 mod metrics;
 mod node;
 
@@ -46,6 +47,7 @@ pub(crate) fn run(role: Role, config: &Config) -> anyhow::Result<()> {
     if role != Role::Control || config.background_cores.is_some() {
         placement.background.confine_this_thread()?;
     }
+    let descriptors = descriptors::prepare()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("control").build()?;
     let _context = runtime.enter();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -63,7 +65,8 @@ pub(crate) fn run(role: Role, config: &Config) -> anyhow::Result<()> {
     let database;
     let default_admin = (Ipv4Addr::LOCALHOST, if role == Role::Proxy { 8082 } else { 8081 }).into();
     let admin_address = config.admin_listen.unwrap_or(default_admin);
-    let mut node = (role != Role::Control).then(|| Node::start(config, &folder, &placement)).transpose()?;
+    let mut node =
+        (role != Role::Control).then(|| Node::start(config, &folder, &placement, descriptors)).transpose()?;
     let admin = TcpListener::bind(admin_address)
         .map_err(|cause| cannot_listen(admin_address, &cause, "--admin-listen"))?;
     let admin_url = web_address(admin.local_addr()?);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use onehop_clicks::{Clicks, Geo};
 use onehop_loader::{Following, Loader};
 use onehop_proxy::{Driver, Listeners, Settings, Timeouts, TrustedProxies, Workers};
@@ -28,20 +27,23 @@ pub(super) struct Node {
     addresses: Vec<SocketAddr>,
 }
 
-/// Descriptors that visitors may not have: for snapshots, the spool, the database and the admin port.
-const RESERVED_DESCRIPTORS: u64 = 512;
 /// A first view of a few million links is ready by then. For a larger one, start-up goes on without it.
 const SETTLE_WITHIN: Duration = Duration::from_secs(5);
 
 impl Node {
     /// Starts to serve the folder's last view, if it has one.
-    pub(super) fn start(config: &Config, folder: &DataDir, placement: &Placement) -> anyhow::Result<Self> {
+    pub(super) fn start(
+        config: &Config,
+        folder: &DataDir,
+        placement: &Placement,
+        descriptors: u64,
+    ) -> anyhow::Result<Self> {
         let settings = Settings {
             cores: placement.workers.0.clone(),
             driver: Driver::detect(config.driver).map_err(with_remedy)?,
             timeouts: Timeouts { idle: config.idle_timeout, slow: config.slow_timeout },
             ring_bytes: config.ring_size.try_into()?,
-            max_connections: descriptors_for_visitors()?.try_into()?,
+            max_connections: descriptors.try_into()?,
             trusted_proxies: TrustedProxies::new(&config.trusted_proxy),
         };
         let geo = config.geoip.as_deref().map(Geo::open).transpose();
@@ -105,13 +107,6 @@ impl Node {
             clicks: self.clicks.gauges(),
         }
     }
-}
-
-/// Raises the limit on open files as far as this process may.
-fn descriptors_for_visitors() -> nix::Result<u64> {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-    Ok(limit - RESERVED_DESCRIPTORS.min(limit / 2))
 }
 
 fn with_remedy(error: onehop_proxy::Error) -> anyhow::Error {

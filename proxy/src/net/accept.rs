@@ -5,13 +5,15 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use monoio::net::{TcpListener, TcpStream};
 use monoio::time::sleep;
 
-use super::connection::{Connection, Turn};
+use super::connection::Connection;
+use super::turns::Turn;
 use super::worker::Worker;
 use super::{Driver, socket};
 use crate::Session;
@@ -24,7 +26,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(5);
 pub(super) async fn run(worker: Rc<Worker>, listener: TcpListener) {
     let mut turn = Turn::default();
     loop {
-        let ready = turn.wait(listener.readable(false)).await;
+        let ready = worker.turns.wait(&mut turn, pin!(listener.readable(false))).await;
         // Where the kernel does not tell, accepting goes on until it fails.
         let count = socket::queued(listener.as_raw_fd()).unwrap_or(usize::MAX).min(ACCEPTS_AT_ONCE);
         let failure = ready.and_then(|()| (0..count).try_for_each(|_| accept(&worker, &listener)));

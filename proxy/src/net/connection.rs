@@ -3,11 +3,9 @@
 //! No pending operation is ever dropped, since that can lose bytes. A timeout
 //! shuts the socket down instead, which completes the operation.
 
-use std::future::poll_fn;
 use std::os::fd::AsRawFd;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
 use monoio::io::AsyncReadRent;
 use monoio::net::TcpStream;
@@ -15,6 +13,7 @@ use monoio::net::TcpStream;
 use super::batch::Exchange;
 use super::deadlines::{Phase, Place};
 use super::socket;
+use super::turns::Turn;
 use super::worker::{Pending, TICK, Worker};
 use crate::{Flow, Session};
 
@@ -63,7 +62,8 @@ impl Connection {
         let buffer = self.is_busy.then(|| self.worker.read_buffers.borrow_mut().pop()).flatten();
         let pending = match buffer {
             Some(buffer) => {
-                let (read, buffer) = self.turn.wait(self.stream.read(buffer)).await;
+                let (read, buffer) =
+                    self.worker.turns.wait(&mut self.turn, pin!(self.stream.read(buffer))).await;
                 self.exchange.input.replace(buffer);
                 let pending = match read {
                     Ok(1..) => self.worker.batch.answer(&self.exchange).await,
@@ -75,7 +75,7 @@ impl Connection {
                 pending
             }
             None => {
-                self.turn.wait(self.stream.readable(false)).await.ok()?;
+                self.worker.turns.wait(&mut self.turn, pin!(self.stream.readable(false))).await.ok()?;
                 self.worker.receive(self.exchange.socket, &mut self.exchange.session.borrow_mut())
             }
         };
@@ -88,7 +88,7 @@ impl Connection {
         self.enter(Phase::Sending, true);
         let mut rest = unsent.as_slice();
         while !rest.is_empty() {
-            self.turn.wait(self.stream.writable(false)).await.ok()?;
+            self.worker.turns.wait(&mut self.turn, pin!(self.stream.writable(false))).await.ok()?;
             rest = &rest[socket::send(self.stream.as_raw_fd(), rest, false).ok()?..];
         }
         Some(())
@@ -98,7 +98,7 @@ impl Connection {
         self.enter(Phase::Lingering, true);
         socket::end_sending(self.stream.as_raw_fd());
         loop {
-            self.turn.wait(self.stream.readable(false)).await.ok()?;
+            self.worker.turns.wait(&mut self.turn, pin!(self.stream.readable(false))).await.ok()?;
             self.worker.discard(self.stream.as_raw_fd()).then_some(())?;
         }
     }
@@ -112,35 +112,5 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.worker.deadlines.borrow_mut().leave(&mut self.place);
-    }
-}
-
-/// Keeps one task from taking over the worker. On epoll an operation that is
-/// ready does not yield, so a client that always has more to send would.
-#[derive(Default)]
-pub(super) struct Turn {
-    operations: u8,
-}
-
-impl Turn {
-    const MAX_OPERATIONS: u8 = 32;
-
-    #[inline]
-    pub(super) async fn wait<T>(&mut self, operation: impl Future<Output = T>) -> T {
-        if self.operations == Self::MAX_OPERATIONS {
-            // A timer, because monoio runs a task that wakes itself ahead of all the others.
-            monoio::time::sleep(Duration::ZERO).await;
-            self.operations = 0;
-        }
-        self.operations += 1;
-        let mut operation = pin!(operation);
-        poll_fn(|context| {
-            let poll = operation.as_mut().poll(context);
-            if poll.is_pending() {
-                self.operations = 0;
-            }
-            poll
-        })
-        .await
     }
 }

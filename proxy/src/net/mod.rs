@@ -8,6 +8,7 @@ mod driver;
 mod listeners;
 mod sender;
 mod socket;
+mod turns;
 mod worker;
 
 use std::io;

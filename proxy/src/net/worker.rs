@@ -15,6 +15,7 @@ use onehop_model::UnixMillis;
 use super::batch::{self, Batch, Exchange};
 use super::deadlines::Deadlines;
 use super::sender::Sender;
+use super::turns::Turns;
 use super::{Driver, Settings, accept, socket};
 use crate::http::LOOK_AHEAD;
 use crate::{Counters, Flow, Responder, Session};
@@ -24,6 +25,7 @@ pub(super) struct Worker {
     /// Buffers for busy connections, which wait in a read. The others wait with none.
     pub(super) read_buffers: RefCell<Vec<Vec<u8>>>,
     pub(super) batch: Batch,
+    pub(super) turns: Turns,
     pub(super) max_connections: usize,
     pub(super) driver: Driver,
     answering: RefCell<Answering>,
@@ -65,6 +67,7 @@ impl Worker {
             deadlines: RefCell::new(Deadlines::new(settings.timeouts)),
             read_buffers: RefCell::new((0..READ_BUFFERS).map(|_| Vec::with_capacity(READ_BYTES)).collect()),
             batch: Batch::new(READ_BUFFERS),
+            turns: Turns::new(),
             max_connections: (settings.max_connections / settings.cores.len()).max(1),
             driver: settings.driver.clone(),
             answering: RefCell::new(Answering {
@@ -99,11 +102,14 @@ impl Worker {
                 }
             }
             drop(monoio::spawn(batch::run(worker.clone())));
+            let turning = worker.clone();
+            drop(monoio::spawn(async move { turning.turns.run().await }));
             started(Ok(()));
             worker.tick_until(stop).await;
             // New visitors are refused at once, and do not wait in a queue that nobody reads.
             sockets.into_iter().for_each(socket::hang_up);
             worker.batch.abandon();
+            worker.turns.abandon();
         });
         worker.finish();
     }

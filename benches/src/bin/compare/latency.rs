@@ -16,9 +16,14 @@ use crate::workloads::{CONNECTIONS, RIVALS, interleaved};
 pub(crate) const RATES: [u64; 2] = [20_000, 50_000];
 pub(crate) const PER_MILLES: [u16; 3] = [500, 990, 999];
 /// Each batch becomes a layer, and about every second layer starts a merge.
-const LINKS_PER_BATCH: u64 = 250;
+const LINKS_PER_BATCH: u64 = 20;
 
 pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -> Result<()> {
+    let cores = [&field.cores.server[..], &field.cores.load].concat();
+    machine::keeping_awake(&cores, || at_each_rate(field, options, figures))
+}
+
+fn at_each_rate(field: &Field, options: &Options, figures: &mut Figures) -> Result<()> {
     for rate in RATES {
         eprintln!("Latency at {rate} requests/s");
         let load = Load {
@@ -26,10 +31,10 @@ pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -
             connections: CONNECTIONS,
             links: 1,
             unknown_percent: 0,
-            time: options.round_time() * 3,
+            time: options.round_time(),
             max_requests: u64::MAX,
         };
-        for server in interleaved(&RIVALS, options.rounds()) {
+        for server in interleaved(&RIVALS, options.rounds() * 3) {
             wait_until("the next round", || Ok(true))?;
             let mut note = |round: Round, busy| {
                 for per_mille in PER_MILLES {

@@ -48,10 +48,14 @@ pub(crate) fn print(figures: &Figures) {
                 created.map(|links| format!(", creating {links} links a round")).unwrap_or_default();
             let cells = PER_MILLES
                 .map(|per_mille| figures.spread(Measure::Latency { rate, busy, per_mille }, server, 0));
-            rows.push((format!("{}k/s: {}{creating}", rate / 1000, server.name()), cells.into()));
+            let p99s = figures.values(Measure::Latency { rate, busy, per_mille: 990 }, server);
+            let slow = p99s.iter().filter(|p99| **p99 >= 1e3).count();
+            let slow = (!p99s.is_empty()).then(|| format!("{slow} of {}", p99s.len()));
+            let name = format!("{}k/s: {}{creating}", rate / 1000, server.name());
+            rows.push((name, cells.into_iter().chain([slow]).collect()));
         }
     }
-    table("Latency, µs", &["p50", "p99", "p99.9"], rows);
+    table("Latency, µs", &["p50", "p99", "p99.9", "Rounds with p99 over 1 ms"], rows);
 
     let servers = [Server::Onehop, Server::Large, Server::Haproxy];
     let row = |name: &str, measure, decimals| {
