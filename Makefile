@@ -1,9 +1,10 @@
 # Each target installs what it needs.
 
 NEED := scripts/need cc=build-essential postgres=postgresql
+OPERATIONS_NEED := $(NEED) pebble chromium certutil=libnss3-tools faketime promtool=prometheus systemd-socket-activate=systemd
 SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$')
 
-.PHONY: run install test lint bench bench-micro demo
+.PHONY: run install test faults lint bench bench-micro demo
 
 # Starts everything on this machine. Flags for `onehop up` go in ARGS.
 run: install
@@ -16,7 +17,17 @@ install:
 
 test:
 	@$(NEED) curl openssl jq zbarimg=zbar-tools
+	@$(OPERATIONS_NEED)
 	cargo test --locked --workspace
+
+SEED ?= $(shell date +%s)
+ROUNDS ?= 10
+
+# The long form of the fault suite, and 100 upgrades under heavy load.
+faults:
+	@$(OPERATIONS_NEED)
+	ONEHOP_TEST_SEED=$(SEED) ONEHOP_TEST_ROUNDS=$(ROUNDS) ONEHOP_TEST_UPGRADES=100 ONEHOP_TEST_PAUSE_US=1000 \
+	  cargo test --locked --release --workspace --test onehop -- --nocapture --test-threads=1 faults:: upgrades_under_load
 
 lint:
 	@$(NEED) shellcheck luacheck=lua-check

@@ -9,7 +9,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::config::Config;
-use crate::{client, doctor, snapshot_tool};
+use crate::{backup, client, doctor, snapshot_tool};
 
 /// A self-hosted URL shortener built around a very fast redirect server.
 #[derive(Parser)]
@@ -26,6 +26,10 @@ pub(crate) enum Command {
     /// Look at, check or rebuild a node's snapshots
     #[command(subcommand)]
     Snapshot(snapshot_tool::Command),
+    /// Write the database to a file, while the server runs or not
+    Backup(backup::Backup),
+    /// Put a backup in the database, while the server runs or not
+    Restore(backup::Restore),
     /// Check that this host suits a node with these settings, and name the remedy where it does not
     Doctor(doctor::Options),
     /// Print a shell's completion script

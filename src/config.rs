@@ -1,14 +1,16 @@
 //! The servers' settings.
 
+mod tls;
+
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
-use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{ArgAction, Args};
 use ipnetwork::IpNetwork;
 use jiff::SignedDuration;
 use onehop_control::{Lifetime, PublicUrl, WebRisk};
@@ -17,6 +19,7 @@ use onehop_proxy::DriverChoice;
 use onehop_store::DatabaseUrl;
 
 use crate::cores::CoreList;
+use crate::log;
 
 /// Where the data is.
 #[derive(Args)]
@@ -79,6 +82,16 @@ pub(crate) struct Config {
     #[arg(long, env = "ONEHOP_CLICK_RETENTION", value_name = "DAYS", default_value = "90d", value_parser = days)]
     pub(crate) click_retention: u16,
 
+    /// How the log on standard error is written
+    #[arg(long, env = "ONEHOP_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub(crate) log_format: log::Format,
+
+    /// Take over from the process that runs on this data folder, if one does, without dropping a request
+    #[arg(long, env = "ONEHOP_UPGRADE", help_heading = NODE, value_name = "BOOL")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_default_value = true)]
+    pub(crate) upgrade: bool,
+
     /// How many workers answer visitors [default: one for each core that is not kept for other work]
     #[arg(long, env = "ONEHOP_WORKERS", value_name = "N", help_heading = NODE)]
     pub(crate) workers: Option<NonZeroU16>,
@@ -110,6 +123,12 @@ pub(crate) struct Config {
     #[arg(value_delimiter = ',', value_parser = network)]
     pub(crate) trusted_proxy: Vec<IpNetwork>,
 
+    /// Trusted proxies start each connection with the PROXY protocol, version 1 or 2
+    #[arg(long, env = "ONEHOP_PROXY_PROTOCOL", help_heading = NODE, value_name = "BOOL")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_default_value = true)]
+    pub(crate) proxy_protocol: bool,
+
     /// A file in MaxMind's format, such as GeoLite2-Country.mmdb, for the countries of clicks
     #[arg(long, env = "ONEHOP_GEOIP", value_name = "FILE", help_heading = NODE)]
     pub(crate) geoip: Option<PathBuf>,
@@ -119,14 +138,29 @@ pub(crate) struct Config {
     #[arg(value_parser = duration)]
     pub(crate) idle_timeout: Duration,
 
-    /// How long a client may take to send a request's head, or to take its answers
+    /// How long a client may take to shake hands and send a request's head, or to take its answers
     #[arg(long, env = "ONEHOP_SLOW_TIMEOUT", value_name = "TIME", default_value = "10s", help_heading = NODE)]
     #[arg(value_parser = duration)]
     pub(crate) slow_timeout: Duration,
 
+    /// Past this many connections, the longest idle are closed [default: what the limit on open files allows]
+    #[arg(long, env = "ONEHOP_MAX_CONNECTIONS", value_name = "N", help_heading = NODE)]
+    pub(crate) max_connections: Option<NonZeroU32>,
+
+    /// For each worker: past this many in the middle of a handshake, a head or an answer, the slowest are closed
+    #[arg(long, env = "ONEHOP_MAX_SLOW_CONNECTIONS", value_name = "N", default_value = "16384", help_heading = NODE)]
+    pub(crate) max_slow_connections: NonZeroU32,
+
+    /// Answer 429 to an address that asks for more than this many unknown codes a minute [default: no limit]
+    #[arg(long, env = "ONEHOP_UNKNOWN_CODE_LIMIT", value_name = "N", help_heading = NODE)]
+    pub(crate) unknown_code_limit: Option<NonZeroU16>,
+
     /// What this node is called in the database [default: the host name]
     #[arg(long, env = "ONEHOP_NODE_NAME", value_name = "NAME", help_heading = NODE)]
     pub(crate) node_name: Option<String>,
+
+    #[command(flatten)]
+    pub(crate) tls: tls::Tls,
 }
 
 pub(crate) const DEFAULT_DATA_DIR: &str = "./onehop-data";

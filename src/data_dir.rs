@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,27 @@ use onehop_snapshot::Folder;
 pub(crate) struct DataDir(PathBuf);
 
 /// Held by the one process that writes the folder's snapshots and spool. It ends with that process, however it ends.
-pub(crate) struct Lock(#[expect(dead_code, reason = "closing it releases the lock")] File);
+pub(crate) struct Lock(File);
+
+impl AsFd for Lock {
+    /// Whoever is sent this holds the lock too.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Lock {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(descriptor.into())
+    }
+}
+
+impl Lock {
+    /// Only a courtesy to the next process, so a full disk must not stop this one.
+    pub(crate) fn sign(&self) {
+        let _ = self.0.set_len(0).and_then(|()| writeln!(&self.0, "{}", std::process::id()));
+    }
+}
 
 impl DataDir {
     /// For reading. The folder need not exist.
@@ -31,7 +52,7 @@ impl DataDir {
         let Some(lock) = self.try_lock()? else {
             let holder = fs::read_to_string(self.0.join("lock")).unwrap_or_default();
             bail!(
-                "another onehop (process {}) is using {}; stop it, or give this one another --data-dir",
+                "another onehop (process {}) is using {}; stop it, replace it with --upgrade, or give this one another --data-dir",
                 holder.trim(),
                 self.0.display()
             );
@@ -42,17 +63,13 @@ impl DataDir {
     /// `None` if another process holds the lock.
     pub(crate) fn try_lock(&self) -> anyhow::Result<Option<Lock>> {
         let path = self.0.join("lock");
-        let mut file = File::options()
+        let file = File::options()
             .create(true)
             .append(true)
             .open(&path)
             .map_err(|cause| unwritable(&path, &cause))?;
         match file.try_lock() {
-            Ok(()) => {
-                // Only a courtesy to the next process, so a full disk must not stop this one.
-                let _ = file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()));
-                Ok(Some(Lock(file)))
-            }
+            Ok(()) => Ok(Some(Lock(file)).inspect(Lock::sign)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(unwritable(&path, &cause)),
         }
@@ -72,6 +89,11 @@ impl DataDir {
 
     pub(crate) fn postgres(&self) -> PathBuf {
         self.0.join("postgres")
+    }
+
+    /// A copy of the database's certificates, with their keys.
+    pub(crate) fn certificates(&self) -> PathBuf {
+        self.0.join("certificates.json")
     }
 
     pub(crate) fn admin_key(&self) -> PathBuf {

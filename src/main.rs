@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod backup;
 mod cli;
 mod client;
 mod config;
@@ -9,17 +10,16 @@ mod cores;
 mod data_dir;
 mod doctor;
 mod key_reset;
+mod log;
 mod server;
 mod snapshot_tool;
+mod visit;
 
 use std::io;
 use std::process::ExitCode;
 
 use cli::Command;
 use server::Role;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 fn main() -> ExitCode {
     let command = match cli::parse() {
@@ -29,10 +29,10 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    // Libraries repeat, with less detail, what our own crates log.
-    let ours = Targets::new().with_target("onehop", Level::INFO).with_default(Level::ERROR);
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    log.finish().with(ours).init();
+    log::start(match &command {
+        Command::Up(config) | Command::Proxy(config) | Command::Control(config) => config.log_format,
+        _ => log::Format::Text,
+    });
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler"
@@ -59,6 +59,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Proxy(config) => server::run(Role::Proxy, &config),
         Command::Control(config) => server::run(Role::Control, &config),
         Command::Client(command) => client::run(command),
+        Command::Backup(options) => backup::backup(&options),
+        Command::Restore(options) => backup::restore(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Completions { shell } => cli::print_completions(shell),
         Command::Snapshot(command) => snapshot_tool::run(command),

@@ -13,6 +13,7 @@ pub mod machine;
 mod onehop;
 mod process;
 pub mod ring;
+pub mod tls;
 pub mod visitor;
 
 pub use api::Api;

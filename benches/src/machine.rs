@@ -121,7 +121,7 @@ pub fn keeping_awake<T>(cores: &[usize], work: impl FnOnce() -> T) -> T {
 }
 
 /// Lets this thread run the moment that it wakes, if the user may ask for that.
-pub(crate) fn run_at_once() {
+pub fn run_at_once() {
     let _ = Command::new("chrt").args(["--fifo", "--pid", "1", &gettid().to_string()]).output();
 }
 

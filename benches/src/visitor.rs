@@ -6,8 +6,10 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use rustls::{ClientConnection, StreamOwned};
 
 use crate::links;
+use crate::tls::Identity;
 
 /// What Safari on an iPhone sends when a link in a message is tapped.
 const FIELDS: &str = " HTTP/1.1\r\n\
@@ -73,7 +75,7 @@ impl<'a> Answer<'a> {
 }
 
 /// One connection, which waits for each answer.
-pub struct Visitor(TcpStream);
+pub struct Visitor<S = TcpStream>(S);
 
 impl Visitor {
     pub fn connect(address: SocketAddr) -> Result<Self> {
@@ -82,14 +84,35 @@ impl Visitor {
         Ok(Self(stream))
     }
 
+    pub fn connect_tls(
+        address: SocketAddr,
+        identity: &Identity,
+    ) -> Result<Visitor<StreamOwned<ClientConnection, TcpStream>>> {
+        identity.wrap(Self::connect(address)?.0).map(Visitor)
+    }
+}
+
+impl<S: Read + Write> Visitor<S> {
+    /// Like `click`, and has the server close the connection.
+    pub fn click_and_leave(mut self, number: u64) -> Result<()> {
+        self.exchange(&links::code(number), true, |answer| answer.check(number))??;
+        // Some servers close without TLS's farewell.
+        let _ = self.0.read(&mut [0]);
+        Ok(())
+    }
+
     /// Asks for a link by its number, and checks the answer.
     pub fn click(&mut self, number: u64) -> Result<()> {
         self.ask(&links::code(number), |answer| answer.check(number))?
     }
 
     pub fn ask<T>(&mut self, code: &str, look: impl FnOnce(Answer<'_>) -> T) -> Result<T> {
+        self.exchange(code, false, look)
+    }
+
+    fn exchange<T>(&mut self, code: &str, close: bool, look: impl FnOnce(Answer<'_>) -> T) -> Result<T> {
         let (mut bytes, mut piece) = (Vec::new(), [0; 4096]);
-        write_request(&mut bytes, code.as_bytes(), false);
+        write_request(&mut bytes, code.as_bytes(), close);
         self.0.write_all(&bytes)?;
         bytes.clear();
         loop {

@@ -1,7 +1,7 @@
 //! Gathering clicks into batches. It has no clock and no file: it offers
 //! batches to a function, which may turn them down.
 //!
-//! While batches are turned down, it keeps only a count for each link.
+//! While a batch is turned down, the next one grows. Past a limit, it keeps only a count for each link.
 
 use fxhash::FxHashMap;
 use onehop_model::{Click, DomainId, Installation, Key, LinkId, Traits, UnixMillis};
@@ -31,6 +31,8 @@ struct Tally {
 
 /// Small enough to stay in the cache while it is filled.
 const BATCH_BYTES: usize = 256 * 1024;
+/// About 40,000 clicks, so that on a full disk a slow commit costs no detail.
+const WAITING_BATCH_BYTES: usize = 2 * 1024 * 1024;
 /// About 150 MB, and only while neither the spool nor the database takes anything.
 const MAX_TALLIES: usize = 1_500_000;
 
@@ -54,10 +56,10 @@ impl<F: FnMut(Batch) -> Result<(), Batch>> Batcher<F> {
             self.give_up();
             self.installation = installation;
         }
-        if self.refused.is_some() {
-            self.tally(click);
-        } else {
-            self.push(click, traits);
+        match self.refused {
+            None => self.push(click, traits),
+            Some(_) if self.open.bytes() < WAITING_BATCH_BYTES => self.open.push(click, traits),
+            Some(_) => self.tally(click),
         }
     }
 
@@ -76,7 +78,7 @@ impl<F: FnMut(Batch) -> Result<(), Batch>> Batcher<F> {
         if !tallies.is_empty() {
             self.tallies = tallies;
         }
-        if self.open.clicks() > 0 {
+        if self.refused.is_none() && self.open.clicks() > 0 {
             self.seal();
         }
         self.refused.is_none()
@@ -86,6 +88,7 @@ impl<F: FnMut(Batch) -> Result<(), Batch>> Batcher<F> {
     pub(crate) fn give_up(&mut self) {
         self.flush();
         self.lost += self.refused.take().map_or(0, |batch| batch.clicks);
+        self.lost += std::mem::replace(&mut self.open, OpenBatch::new()).clicks();
         self.lost += self.tallies.drain().map(|(_, tally)| u64::from(tally.count)).sum::<u64>();
     }
 
@@ -144,7 +147,7 @@ mod tests {
             Ok(())
         });
         for _ in 0..5 {
-            (0..40_000)
+            (0..80_000)
                 .for_each(|link| batcher.add(Installation::default(), &click(link), &Traits::default()));
             room.set(1);
             assert!(!batcher.flush());
@@ -153,7 +156,7 @@ mod tests {
         assert!(batcher.flush());
         assert_eq!(batcher.take_lost(), 0);
 
-        let (segment, mut totals) = (segment.borrow(), vec![0; 40_000]);
+        let (segment, mut totals) = (segment.borrow(), vec![0; 80_000]);
         let batches = read_segment(&segment).batches;
         assert!(batches.iter().zip(1..).all(|(batch, sequence)| batch.sequence == sequence));
         batches
@@ -166,8 +169,8 @@ mod tests {
     #[test]
     fn clicks_that_nothing_takes_are_counted_as_lost() {
         let mut batcher = Batcher::new(Uuid::nil(), Err);
-        (0..30_000).for_each(|link| batcher.add(Installation::default(), &click(link), &Traits::default()));
+        (0..60_000).for_each(|link| batcher.add(Installation::default(), &click(link), &Traits::default()));
         batcher.give_up();
-        assert_eq!(batcher.take_lost(), 30_000);
+        assert_eq!(batcher.take_lost(), 60_000);
     }
 }

@@ -100,6 +100,11 @@ impl Clicks {
         Ok(())
     }
 
+    /// Ships also what other processes left in the spool. None of them may be running.
+    pub fn adopt_spool(&self) -> io::Result<()> {
+        self.shared.spool.adopt()
+    }
+
     pub fn gauges(&self) -> Gauges {
         Gauges(self.shared.clone())
     }

@@ -3,6 +3,7 @@
 //! Each process appends to segments of its own, named for it and their first
 //! batch. A segment is shipped whole once it is closed, and then deleted.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -48,17 +49,25 @@ const EXTENSION: &str = "clicks";
 impl Spool {
     pub(crate) fn open(folder: &Path, max_bytes: u64) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        let mut state = State::default();
-        for entry in fs::read_dir(folder)? {
+        Ok(Self { folder: folder.to_owned(), max_bytes, state: Mutex::default() })
+    }
+
+    /// Takes on the segments of other processes, which must all have ended.
+    pub(crate) fn adopt(&self) -> io::Result<()> {
+        let mut state = self.state();
+        let own = state.closed.iter().chain(state.open.as_ref().map(|open| &open.0));
+        let own: HashSet<_> = own.map(|segment| segment.path.clone()).collect();
+        let mut found = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
             let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == EXTENSION) {
-                let bytes = fs::metadata(&path)?.len();
-                state.bytes += bytes;
-                state.closed.push(Segment { path, bytes });
+            if path.extension().is_some_and(|extension| extension == EXTENSION) && !own.contains(&path) {
+                found.push(Segment { bytes: fs::metadata(&path)?.len(), path });
             }
         }
-        state.closed.sort();
-        Ok(Self { folder: folder.to_owned(), max_bytes, state: Mutex::new(state) })
+        found.sort();
+        state.bytes += found.iter().map(|segment| segment.bytes).sum::<u64>();
+        state.closed.splice(..0, found);
+        Ok(())
     }
 
     /// Takes a batch, or gives it back if there is no room.
@@ -197,6 +206,8 @@ mod tests {
         spool.append(batch(4)).unwrap();
         assert!(spool.held().is_none());
         let reopened = Spool::open(folder.path(), 0).unwrap();
+        assert!(reopened.is_empty());
+        (0..2).for_each(|_| reopened.adopt().unwrap());
         assert_eq!(sequences(&reopened.close_all().0), [3, 4]);
         assert_eq!(reopened.bytes(), spool.bytes());
     }

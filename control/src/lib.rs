@@ -7,6 +7,7 @@
 mod accounts;
 mod auth;
 mod blocklist;
+mod certificates;
 mod domains;
 mod extract;
 mod history;
@@ -23,6 +24,7 @@ mod operator_key;
 mod problem;
 mod public_url;
 mod screen;
+mod stall;
 mod stats;
 mod target;
 mod values;
@@ -70,12 +72,15 @@ pub fn router(store: Store, settings: Settings) -> Router {
         tokio::spawn(web_risk.run(store.clone()));
     }
     let live = live::Watcher::start(store.clone());
+    let stall =
+        axum::middleware::from_fn_with_state(stall::Watch::new(store.clone()), stall::give_up_when_frozen);
     let api = Arc::new(Api { live, store, settings, rates: limits::Rates::default() });
     let routes = links::routes()
         .merge(stats::routes())
         .merge(accounts::routes())
         .merge(keys::routes())
         .merge(domains::routes())
+        .merge(certificates::routes())
         .merge(blocklist::routes())
         .merge(nodes::routes());
     let routes = openapi::with_document(routes)
@@ -83,5 +88,5 @@ pub fn router(store: Store, settings: Settings) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         });
-    Router::new().nest("/api/v1", routes).with_state(api)
+    Router::new().nest("/api/v1", routes).layer(stall).with_state(api)
 }

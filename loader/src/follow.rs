@@ -120,6 +120,7 @@ async fn catch_up(
         }
     }
     keeper.publisher.confirm(read_at);
+    keeper.confirmed.notify_waiters();
     Ok(None)
 }
 

@@ -3,8 +3,13 @@
 //! Serving comes first: a new view is published at once and saved afterwards.
 //! If the disk is full, what could not be saved is served from memory, and the
 //! manifest goes on naming the last whole view.
+//!
+//! During an upgrade two processes keep a view in one folder. Neither commits until
+//! it is settled which goes on, so the files that both started from stay in place.
 
 use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use onehop_model::{Cursor, Installation};
@@ -18,6 +23,10 @@ pub(crate) struct Keeper {
     pub(crate) serves: watch::Sender<Option<(Installation, Cursor)>>,
     /// Signalled when there may be something to merge.
     pub(crate) changed: Notify,
+    /// Signalled each time that the view is found to be up to date.
+    pub(crate) confirmed: Notify,
+    /// The process that this one replaces still runs.
+    pub(crate) has_predecessor: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -29,18 +38,24 @@ struct State {
     /// The files that were ever part of a view, and are not deleted yet.
     files: Vec<Arc<Snapshot>>,
     is_unsaved: bool,
+    may_commit: bool,
+    /// What earlier processes left, to be deleted once this one may commit.
+    leftovers: Vec<PathBuf>,
 }
 
 /// A larger snapshot is saved only by a merge, since saving it here would delay the next change.
 const MAX_SAVE_BYTES: usize = 8 * 1024 * 1024;
 
 impl Keeper {
-    pub(crate) fn open(folder: Folder, publisher: Arc<Publisher>) -> Self {
+    pub(crate) fn open(folder: Folder, publisher: Arc<Publisher>, has_predecessor: bool) -> Self {
         let view = folder.load().unwrap_or_else(|error| {
             tracing::warn!("{error}; the view will be rebuilt from the database");
             None
         });
-        folder.remove_all_but(view.as_ref());
+        if !has_predecessor {
+            folder.remove_all_but(view.as_ref());
+        }
+        let leftovers = folder.all_but(view.as_ref());
         let view = view.map(Arc::new);
         if let Some(view) = &view {
             publisher.publish(view.clone());
@@ -53,7 +68,25 @@ impl Keeper {
             publisher,
             serves: watch::Sender::new(view.as_deref().map(place_in_log)),
             changed: Notify::new(),
-            state: Mutex::new(State { view, owner, committed: files.clone(), files, is_unsaved: false }),
+            confirmed: Notify::new(),
+            has_predecessor: has_predecessor.into(),
+            state: Mutex::new(State {
+                view,
+                owner,
+                committed: files.clone(),
+                files,
+                is_unsaved: false,
+                may_commit: !has_predecessor,
+                leftovers,
+            }),
+        }
+    }
+
+    pub(crate) fn allow_commits(&self, may_commit: bool) {
+        let mut state = self.state();
+        state.may_commit = may_commit;
+        if may_commit && self.save(&mut state) {
+            state.leftovers.drain(..).for_each(|path| drop(fs::remove_file(path)));
         }
     }
 
@@ -76,7 +109,7 @@ impl Keeper {
         let (is_first, serves) = (state.view.is_none(), place_in_log(&view));
         state.owner = Some(view.span().installation);
         self.serve(&mut state, view, snapshot);
-        if self.save(&mut state) && is_first {
+        if self.save(&mut state) && is_first && state.may_commit {
             // Only now have the damaged files, if there were any, a successor.
             self.folder.remove_all_but(state.view.as_deref());
         }
@@ -149,8 +182,10 @@ impl Keeper {
             self.serve(state, with_saved, saved);
             view = state.view.clone().expect("it was just set");
         }
-        self.folder.commit(view.snapshots())?;
-        state.committed = view.snapshots().to_vec();
+        if state.may_commit {
+            self.folder.commit(view.snapshots())?;
+            state.committed = view.snapshots().to_vec();
+        }
         Ok(true)
     }
 

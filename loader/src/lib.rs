@@ -14,6 +14,7 @@ mod rebuild;
 mod report;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 
 use onehop_snapshot::{Folder, Publisher};
@@ -46,7 +47,30 @@ pub struct Following {
 impl Loader {
     /// Publishes the last good view in `folder`, if there is one. The caller holds the folder's lock.
     pub fn open(folder: Folder, publisher: Arc<Publisher>) -> Self {
-        Self { keeper: Arc::new(Keeper::open(folder, publisher)) }
+        Self { keeper: Arc::new(Keeper::open(folder, publisher, false)) }
+    }
+
+    /// Like `open`, beside a process that this one may come to replace. It commits nothing until it is allowed to.
+    pub fn open_as_successor(folder: Folder, publisher: Arc<Publisher>) -> Self {
+        Self { keeper: Arc::new(Keeper::open(folder, publisher, true)) }
+    }
+
+    /// At most one process of a folder may commit its view.
+    pub fn allow_commits(&self, may_commit: bool) {
+        self.keeper.allow_commits(may_commit);
+    }
+
+    /// From now on, this process reports as the folder's node.
+    pub fn predecessor_has_ended(&self) {
+        self.keeper.has_predecessor.store(false, Ordering::Relaxed);
+        self.keeper.serves.send_modify(|_| {});
+    }
+
+    /// Returns once the view has every change that was committed before this call.
+    pub async fn caught_up(&self) {
+        // The first reading may have begun earlier.
+        self.keeper.confirmed.notified().await;
+        self.keeper.confirmed.notified().await;
     }
 
     /// Keeps the view up to date from now on, through any failure of the database,

@@ -1,6 +1,7 @@
 //! Telling the database which change this node serves. Writes wait for that.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use onehop_store::{DatabaseUrl, Error, NodeReport, Store};
@@ -22,17 +23,22 @@ pub(crate) async fn run(
     stopped: oneshot::Receiver<()>,
 ) {
     let (store, mut serves) = (Store::new(&url, 1), keeper.serves.subscribe());
+    // During an upgrade both processes answer visitors, so writes must wait for both.
+    let successor = NodeReport { place: format!("{} (successor)", node.place), ..node.clone() };
+    let has_predecessor = || keeper.has_predecessor.load(Ordering::Relaxed);
     let report = async {
+        let mut is_successor_listed = true;
         loop {
             let place = *serves.borrow_and_update();
             let sent = async {
                 let Some((installation, cursor)) = place else { return Ok(()) };
-                store
-                    .connection()
-                    .await?
-                    .db()
-                    .report_node(&node, installation, cursor, clicks_lost())
-                    .await?;
+                let (connection, is_successor) = (store.connection().await?, has_predecessor());
+                let row = if is_successor { &successor } else { &node };
+                connection.db().report_node(row, installation, cursor, clicks_lost()).await?;
+                if is_successor_listed && !is_successor {
+                    connection.db().remove_node(&successor).await?;
+                    is_successor_listed = false;
+                }
                 reported.notify_one();
                 Ok::<_, Error>(())
             };
@@ -45,6 +51,7 @@ pub(crate) async fn run(
         () = report => {}
         _ = stopped => {}
     }
-    let farewell = async { Ok::<_, Error>(store.connection().await?.db().remove_node(&node).await) };
+    let row = if has_predecessor() { &successor } else { &node };
+    let farewell = async { Ok::<_, Error>(store.connection().await?.db().remove_node(row).await) };
     let _ = timeout(FAREWELL_WITHIN, farewell).await;
 }

@@ -10,13 +10,32 @@ use crate::http::Status;
 #[derive(Debug, Default)]
 pub struct Counters {
     answers: CachePadded<[AtomicU64; Status::ALL.len()]>,
+    events: CachePadded<[AtomicU64; Event::FailedAccept as usize + 1]>,
     connections: CachePadded<AtomicU64>,
+}
+
+/// What can befall a connection.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    FullHandshake,
+    ResumedHandshake,
+    FailedHandshake,
+    BadPreamble,
+    /// Closed for being idle or slow for too long.
+    TimedOut,
+    /// Closed to make room for another.
+    Evicted,
+    FailedAccept,
 }
 
 impl Counters {
     /// Each status that a worker can send, and how often it has.
     pub fn answers(&self) -> impl Iterator<Item = (u16, u64)> {
         Status::ALL.iter().map(|&status| (status.number(), self.answers[status as usize].load(Relaxed)))
+    }
+
+    pub fn events(&self, event: Event) -> u64 {
+        self.events[event as usize].load(Relaxed)
     }
 
     /// How many connections are open, as of the worker's last tick.
@@ -28,6 +47,10 @@ impl Counters {
     pub(crate) fn count(&self, status: Status) {
         let counter = &self.answers[status as usize];
         counter.store(counter.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub(crate) fn note(&self, event: Event) {
+        self.events[event as usize].store(self.events(event) + 1, Relaxed);
     }
 
     pub(crate) fn set_connections(&self, open: usize) {

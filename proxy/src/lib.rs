@@ -9,7 +9,7 @@ mod net;
 mod recorder;
 mod route;
 
-pub use counters::Counters;
-pub use http::{Flow, Responder, Session, TrustedProxies};
-pub use net::{Driver, DriverChoice, Error, Listeners, Settings, Timeouts, Workers};
+pub use counters::{Counters, Event};
+pub use http::{Flow, Responder, Scanners, Session, TrustedProxies};
+pub use net::{Driver, DriverChoice, Ending, Error, Inherited, Listeners, Settings, Timeouts, Workers};
 pub use recorder::Recorder;

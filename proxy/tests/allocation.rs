@@ -54,11 +54,18 @@ fn keep_alive_redirect_allocates_nothing() {
             // The smallest ring and no drain, so that a full ring is covered too.
             ring_bytes: 0,
             max_connections: 100,
+            max_slow_connections: 100,
+            unknown_codes_per_minute: 10.try_into().ok(),
+            proxy_protocol: false,
+            tls: None,
         };
-        let listeners = Listeners::bind(&["127.0.0.1:0".parse().unwrap()], 1).unwrap();
-        let mut client = TcpStream::connect(listeners.addresses()[0]).unwrap();
+        let listeners =
+            Listeners::open(&["127.0.0.1:0".parse().unwrap()], &[], 1, &mut Default::default()).unwrap();
+        let mut client = TcpStream::connect(listeners.addresses(false).next().unwrap()).unwrap();
         let (at_start, publisher) = (ALLOCATIONS.load(SeqCst), fixture::publisher());
-        let workers = Workers::start(&settings, listeners, &publisher).unwrap();
+        let mut workers = Workers::start(&settings, listeners, &publisher).unwrap();
+        workers.ending = onehop_proxy::Ending::Stop;
+        workers.accept();
         let mut lines = BufReader::new(client.try_clone().unwrap()).lines().map(Result::unwrap);
         let mut visit = |times: usize| {
             for target in

@@ -92,14 +92,17 @@ impl Folder {
     /// Deletes what a crash left behind: every file that `view` does not use.
     /// No build may be under way.
     pub fn remove_all_but(&self, view: Option<&View>) {
+        self.all_but(view).into_iter().for_each(|path| drop(fs::remove_file(path)));
+    }
+
+    /// The files that `remove_all_but` would delete.
+    pub fn all_but(&self, view: Option<&View>) -> Vec<PathBuf> {
         let used =
             |path: &Path| view.is_some_and(|view| view.snapshots().iter().any(|s| s.path() == Some(path)));
         // With no view to serve, old snapshots are kept: they say whose folder this is.
         let suffixes =
             if view.is_some() { &[SNAPSHOT_SUFFIX, TEMPORARY_SUFFIX][..] } else { &[TEMPORARY_SUFFIX] };
-        for path in self.files_ending_in(suffixes).filter(|path| !used(path)) {
-            let _ = fs::remove_file(path);
-        }
+        self.files_ending_in(suffixes).filter(|path| !used(path)).collect()
     }
 
     fn read_manifest(&self) -> Result<Option<Vec<String>>, Error> {

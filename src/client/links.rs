@@ -27,7 +27,7 @@ pub(crate) enum Command {
     /// Delete a link. Its code stays taken
     Remove(With<Named>),
     /// Restore a deleted link
-    Restore(With<Named>),
+    Undelete(With<Named>),
     /// Show what a visitor of a link would get, and count no click
     Resolve(With<Named>),
     /// Write a link's QR code
@@ -152,7 +152,7 @@ impl Command {
             Self::Remove(given) => {
                 on_link(given, Method::DELETE, "", |link| format!("Deleted {}", text(&link["short_url"])))
             }
-            Self::Restore(given) => on_link(given, Method::POST, "/restore", |link| {
+            Self::Undelete(given) => on_link(given, Method::POST, "/restore", |link| {
                 format!("Restored {}", text(&link["short_url"]))
             }),
             Self::Resolve(given) => on_link(given, Method::GET, "/resolve", |answer| {

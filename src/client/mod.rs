@@ -3,6 +3,7 @@
 mod accounts;
 mod api;
 mod blocklist;
+mod certificates;
 mod chart;
 mod domains;
 mod links;
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Key(accounts::Key),
     /// Manage domains
     Domain(Group<domains::Command>),
+    /// Manage TLS certificates
+    Certificate(Group<certificates::Command>),
     /// Block hosts, URLs and links
     Block(Group<blocklist::Command>),
     /// List the redirect nodes
@@ -67,6 +70,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
         Command::Account(group) => group.command.run(&group.access.connect()?),
         Command::Key(command) => command.run(),
         Command::Domain(group) => group.command.run(&group.access.connect()?),
+        Command::Certificate(group) => group.command.run(&group.access.connect()?),
         Command::Block(group) => group.command.run(&group.access.connect()?),
         Command::Nodes(access) => {
             let api = access.connect()?;

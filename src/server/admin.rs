@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use onehop_certificates::Certificates;
 use onehop_store::Store;
 use tokio::time::timeout;
 
@@ -13,7 +14,7 @@ use super::metrics::{self, Readings};
 
 const DATABASE_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 
-pub(super) fn routes(node: Option<Readings>, store: Store) -> Router {
+pub(super) fn routes(node: Option<Readings>, certificates: Arc<Certificates>, store: Store) -> Router {
     let views = node.as_ref().map(|node| node.views.clone());
     let ready = async move || {
         let database = async { store.connection().await?.db().installation().await };
@@ -27,7 +28,7 @@ pub(super) fn routes(node: Option<Readings>, store: Store) -> Router {
         };
         if is_ready { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, obstacle) }
     };
-    let registry = Arc::new(metrics::registry(node));
+    let registry = Arc::new(metrics::registry(node, certificates));
     let metrics = async move || ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::encode(&registry));
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
 }

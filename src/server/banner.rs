@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use super::admin_port::AdminPort;
 use super::node::Node;
-use super::{Database, Role, web_address};
+use super::{Database, Role, first_address, web_address};
 use crate::config::{Config, DEFAULT_DATA_DIR};
 use crate::cores::Placement;
 use crate::data_dir::DataDir;
@@ -14,14 +15,24 @@ pub(super) fn print(
     config: &Config,
     folder: &DataDir,
     node: Option<(&Node, &Placement)>,
-    admin_url: &str,
+    admin: &AdminPort,
     database: &Database,
 ) {
     let mut lines = Vec::new();
     if let Some((node, _)) = node {
-        lines.extend(node.addresses().iter().map(|address| ("redirects", format!("http://{address}"))));
+        for (scheme, is_tls) in [("http", false), ("https", true)] {
+            let addresses = node.listeners().addresses(is_tls);
+            lines.extend(addresses.map(|address| ("redirects", format!("{scheme}://{address}"))));
+        }
     }
-    lines.push(("admin", admin_url.to_owned()));
+    lines.extend(admin.plain.local_addr().map(|address| ("admin", web_address(address))));
+    lines.extend(
+        admin
+            .tls
+            .iter()
+            .flat_map(|tls| tls.local_addr())
+            .map(|address| ("admin", format!("https://{address}"))),
+    );
     if let Some((node, Placement { workers, background })) = node {
         lines.push(("driver", node.driver().to_string()));
         let count = workers.0.len();
@@ -35,7 +46,10 @@ pub(super) fn print(
     lines.iter().for_each(|(name, value)| text += &format!("  {name:<10} {value}\n"));
     text += &match (role, node) {
         (Role::Proxy, Some((node, _))) => {
-            format!("Try: curl -i {}/.well-known/onehop/health\n", web_address(node.addresses()[0]))
+            format!(
+                "Try: curl -i {}/.well-known/onehop/health\n",
+                web_address(first_address(config, Some(node)))
+            )
         }
         _ => format!("Try: onehop add https://example.com/{}\n", data_dir_flag(&config.storage.data_dir)),
     };

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use onehop_control::{OperatorKeyError, ensure_operator_key};
+use onehop_model::Installation;
 use onehop_store::{DatabaseUrl, Embedded, Store};
 use tokio::time::{sleep, timeout};
 
@@ -45,7 +46,7 @@ impl Database {
     }
 
     /// Reaches the database. Given where to put the operator key, it migrates it too.
-    /// Returns whether it can be used now.
+    /// Returns its installation, if it can be used now.
     ///
     /// A failure ends the server, unless it `has_view`: links that are out in the
     /// world must keep working, so then this goes on trying in the background.
@@ -54,7 +55,7 @@ impl Database {
         store: &Store,
         key_path: Option<PathBuf>,
         has_view: bool,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<Option<Installation>> {
         let attempt = async {
             self.ready().await?;
             prepare(store, key_path.as_ref()).await.map_err(|error| self.with_remedy(error))
@@ -63,7 +64,7 @@ impl Database {
             return attempt.await;
         }
         match timeout(WAIT_WITH_VIEW, attempt).await {
-            Ok(Ok(is_migrated)) => return Ok(is_migrated),
+            Ok(Ok(installation)) => return Ok(installation),
             Ok(Err(error)) => tracing::warn!("serving the last view without the database: {error}"),
             Err(_) => tracing::warn!("serving the last view until the database answers"),
         }
@@ -73,7 +74,7 @@ impl Database {
                 sleep(RETRY_EVERY).await;
             }
         });
-        Ok(false)
+        Ok(None)
     }
 
     fn with_remedy(&self, error: OperatorKeyError) -> anyhow::Error {
@@ -95,14 +96,17 @@ impl fmt::Display for Database {
     }
 }
 
-/// Returns whether the database is migrated. A node may start before the `control` that will do that.
-async fn prepare(store: &Store, key_path: Option<&PathBuf>) -> Result<bool, OperatorKeyError> {
+/// `None` if the database is not migrated. A node may start before the `control` that will do that.
+async fn prepare(
+    store: &Store,
+    key_path: Option<&PathBuf>,
+) -> Result<Option<Installation>, OperatorKeyError> {
     if let Some(path) = key_path {
         store.migrate().await?;
         ensure_operator_key(store, path).await?;
     }
     match store.connection().await?.db().installation().await {
-        Err(onehop_store::Error::NotMigrated) => Ok(false),
-        other => Ok(other.map(|_| true)?),
+        Err(onehop_store::Error::NotMigrated) => Ok(None),
+        other => Ok(Some(other?)),
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Those that visitors may not have: for snapshots, the spool, the database and the admin port.
-const RESERVED: u64 = 512;
+const RESERVED: u64 = 1024;
 /// A table for this many takes 8 MB of the kernel's memory.
 const MOST_PREPARED: u64 = 1 << 20;
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use onehop_certificates::Certificates;
 use onehop_clicks::Gauges;
 use onehop_model::UnixMillis;
-use onehop_proxy::Counters;
+use onehop_proxy::{Counters, Event};
 use onehop_snapshot::Publisher;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
@@ -24,15 +25,21 @@ pub(super) struct Readings {
     pub(super) counters: Vec<Arc<Counters>>,
     pub(super) views: Arc<Publisher>,
     pub(super) clicks: Gauges,
+    pub(super) max_connections: usize,
+    pub(super) max_spool_bytes: u64,
 }
 
-pub(super) fn registry(node: Option<Readings>) -> Registry {
+#[derive(Debug)]
+struct Expiries(Arc<Certificates>);
+
+pub(super) fn registry(node: Option<Readings>, certificates: Arc<Certificates>) -> Registry {
     let mut registry = Registry::with_prefix("onehop");
     registry.register("build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     if let Some(node) = node {
         registry.register("driver", "How the workers wait for sockets", Info::new([("driver", node.driver)]));
         registry.register_collector(Box::new(node));
     }
+    registry.register_collector(Box::new(Expiries(certificates)));
     registry
 }
 
@@ -57,7 +64,40 @@ impl Collector for Readings {
         for (status, count) in answers {
             ConstCounter::new(count).encode(family.encode_family(&[("status", status)])?)?;
         }
+        let events = |event| self.counters.iter().map(|worker| worker.events(event)).sum::<u64>();
+        for (name, help, label, values) in [
+            (
+                "tls_handshakes",
+                "Handshakes on the redirect port.",
+                "result",
+                [
+                    ("full", Event::FullHandshake),
+                    ("resumed", Event::ResumedHandshake),
+                    ("failed", Event::FailedHandshake),
+                ],
+            ),
+            (
+                "connections_closed",
+                "Connections that the server ended of its own accord.",
+                "reason",
+                [
+                    ("timeout", Event::TimedOut),
+                    ("limit", Event::Evicted),
+                    ("proxy_protocol", Event::BadPreamble),
+                ],
+            ),
+        ] {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (value, event) in values {
+                ConstCounter::new(events(event)).encode(family.encode_family(&[(label, value)])?)?;
+            }
+        }
         for (name, help, count) in [
+            (
+                "accept_failures",
+                "Times that a connection could not be taken, as for want of descriptors.",
+                events(Event::FailedAccept),
+            ),
             ("clicks_stored", "Clicks that this process stored in the database.", self.clicks.stored()),
             ("clicks_lost", "Clicks that will never be counted.", self.clicks.lost()),
         ] {
@@ -72,6 +112,8 @@ impl Collector for Readings {
         let connections: u64 = self.counters.iter().map(|worker| worker.connections()).sum();
         let mut gauges = vec![
             ("connections", "Open connections on the redirect port.", connections as f64),
+            ("max_connections", "The limit on those.", self.max_connections as f64),
+            ("spool_max_bytes", "The limit on the spool.", self.max_spool_bytes as f64),
             ("ring_bytes", "Clicks that wait in the rings for the drain.", self.clicks.ring_bytes() as f64),
             ("spool_bytes", "Clicks that wait on disk for the database.", self.clicks.spool_bytes() as f64),
         ];
@@ -86,6 +128,21 @@ impl Collector for Readings {
         }
         gauges.into_iter().try_for_each(|(name, help, value)| {
             ConstGauge::new(value).encode(encoder.encode_descriptor(name, help, None, MetricType::Gauge)?)
+        })
+    }
+}
+
+impl Collector for Expiries {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let help = "When the certificate that serves a name expires.";
+        let mut family = encoder.encode_descriptor(
+            "certificate_expiry_timestamp_seconds",
+            help,
+            None,
+            MetricType::Gauge,
+        )?;
+        self.0.expiries().into_iter().try_for_each(|(name, at)| {
+            ConstGauge::new(at.as_second()).encode(family.encode_family(&[("name", name)])?)
         })
     }
 }

@@ -1,17 +1,19 @@
 //! A redirect node: workers, loader and click path, wired together.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, bail, ensure};
 use onehop_clicks::{Clicks, Geo};
 use onehop_loader::{Following, Loader};
-use onehop_proxy::{Driver, Listeners, Settings, Timeouts, TrustedProxies, Workers};
+use onehop_model::{Installation, UnixMillis};
+use onehop_proxy::{Driver, Ending, Inherited, Listeners, Settings, Timeouts, TrustedProxies, Workers};
 use onehop_snapshot::Publisher;
 use onehop_store::{DatabaseUrl, NodeReport, Store};
+use rustls::ServerConfig;
 
 use super::metrics::Readings;
+use super::upgrade::Standing;
 use crate::config::Config;
 use crate::cores::Placement;
 use crate::data_dir::{self, DataDir};
@@ -23,27 +25,43 @@ pub(super) struct Node {
     clicks: Clicks,
     loader: Loader,
     views: Arc<Publisher>,
-    driver: Driver,
-    addresses: Vec<SocketAddr>,
+    settings: Settings,
+    max_spool_bytes: u64,
+}
+
+/// What a node starts from, beside its settings.
+pub(super) struct Means<'a> {
+    pub(super) placement: &'a Placement,
+    pub(super) descriptors: u64,
+    pub(super) inherited: &'a mut Inherited,
+    pub(super) tls: Option<Arc<ServerConfig>>,
+    pub(super) has_predecessor: bool,
 }
 
 /// A first view of a few million links is ready by then. For a larger one, start-up goes on without it.
 const SETTLE_WITHIN: Duration = Duration::from_secs(5);
+/// A view that lags by more than this has lost its database, and is not merely busy.
+const FOLLOWS_WITHIN_MS: u64 = 3000;
 
 impl Node {
-    /// Starts to serve the folder's last view, if it has one.
-    pub(super) fn start(
-        config: &Config,
-        folder: &DataDir,
-        placement: &Placement,
-        descriptors: u64,
-    ) -> anyhow::Result<Self> {
+    /// Starts to serve the folder's last view, if it has one. A successor does not accept yet.
+    pub(super) fn start(config: &Config, folder: &DataDir, means: Means<'_>) -> anyhow::Result<Self> {
+        let Means { placement, descriptors, inherited, tls, has_predecessor } = means;
+        if config.proxy_protocol && config.trusted_proxy.is_empty() {
+            bail!("--proxy-protocol needs --trusted-proxy, to name the peers that speak it");
+        }
+        let max_connections =
+            config.max_connections.map_or(descriptors, |most| descriptors.min(most.get().into()));
         let settings = Settings {
             cores: placement.workers.0.clone(),
             driver: Driver::detect(config.driver).map_err(with_remedy)?,
             timeouts: Timeouts { idle: config.idle_timeout, slow: config.slow_timeout },
             ring_bytes: config.ring_size.try_into()?,
-            max_connections: descriptors.try_into()?,
+            max_connections: max_connections.try_into()?,
+            max_slow_connections: config.max_slow_connections.get().try_into()?,
+            unknown_codes_per_minute: config.unknown_code_limit,
+            proxy_protocol: config.proxy_protocol,
+            tls,
             trusted_proxies: TrustedProxies::new(&config.trusted_proxy),
         };
         let geo = config.geoip.as_deref().map(Geo::open).transpose();
@@ -53,13 +71,30 @@ impl Node {
             key_file: folder.path().join("visitor-keys"),
             geo: geo.map_err(|error| anyhow!("{error}; give --geoip an unpacked .mmdb file"))?,
         };
-        let listeners = Listeners::bind(&config.listen, settings.cores.len()).map_err(with_remedy)?;
-        let (addresses, views) = (listeners.addresses().to_vec(), Arc::<Publisher>::default());
-        let loader = Loader::open(folder.snapshots(), views.clone());
+        let listeners =
+            Listeners::open(&config.listen, &config.tls.tls_listen, settings.cores.len(), inherited)
+                .map_err(with_remedy)?;
+        let views = Arc::<Publisher>::default();
+        let open = if has_predecessor { Loader::open_as_successor } else { Loader::open };
+        let loader = open(folder.snapshots(), views.clone());
         let workers = Workers::start(&settings, listeners, &views).map_err(with_remedy)?;
-        let clicks = Clicks::start(workers.rings(), clicks)
-            .map_err(|cause| data_dir::unwritable(&folder.spool(), &cause))?;
-        Ok(Self { workers, following: None, clicks, loader, views, driver: settings.driver, addresses })
+        let unwritable = |cause| data_dir::unwritable(&folder.spool(), &cause);
+        let clicks = Clicks::start(workers.rings(), clicks).map_err(unwritable)?;
+        let mut node = Self {
+            workers,
+            following: None,
+            clicks,
+            loader,
+            views,
+            settings,
+            max_spool_bytes: config.spool_size,
+        };
+        if !has_predecessor {
+            node.clicks.adopt_spool().map_err(unwritable)?;
+            node.workers.ending = Ending::Stop;
+            node.accept();
+        }
+        Ok(node)
     }
 
     /// Starts to follow the database and to ship clicks to it.
@@ -91,17 +126,23 @@ impl Node {
         self.views.current().is_some()
     }
 
-    pub(super) fn addresses(&self) -> &[SocketAddr] {
-        &self.addresses
+    pub(super) fn listeners(&self) -> &Listeners {
+        self.workers.listeners()
+    }
+
+    pub(super) fn views(&self) -> Arc<Publisher> {
+        self.views.clone()
     }
 
     pub(super) fn driver(&self) -> &Driver {
-        &self.driver
+        &self.settings.driver
     }
 
     pub(super) fn readings(&self) -> Readings {
         Readings {
-            driver: self.driver.name(),
+            driver: self.driver().name(),
+            max_connections: self.settings.max_connections,
+            max_spool_bytes: self.max_spool_bytes,
             counters: self.workers.counters().to_vec(),
             views: self.views.clone(),
             clicks: self.clicks.gauges(),
@@ -109,10 +150,80 @@ impl Node {
     }
 }
 
+/// The steps of an upgrade.
+impl Node {
+    pub(super) fn standing(&self) -> Standing {
+        let view = self
+            .views
+            .current()
+            .map(|view| (view.span().installation.to_string(), view.span().cursor.number));
+        Standing { view, follows_database: self.views.lag_ms(UnixMillis::now()) < FOLLOWS_WITHIN_MS }
+    }
+
+    /// Returns once this node's answers are as fresh as its predecessor's, or fails if they cannot be.
+    pub(super) async fn catch_up_with(
+        &self,
+        predecessor: &Standing,
+        database: Option<Installation>,
+    ) -> anyhow::Result<()> {
+        let Some((installation, change)) = &predecessor.view else { return Ok(()) };
+        match database {
+            Some(database) => {
+                ensure!(
+                    database.to_string() == *installation,
+                    "the database is not the one that the running process serves; check --database-url"
+                );
+                // In this order, so that a write either waits for this process or is in its view.
+                self.following.as_ref().context("the node follows no database")?.reported().await;
+                self.loader.caught_up().await;
+            }
+            None if predecessor.follows_database => {
+                bail!("the running process reaches the database and this one does not; check --database-url")
+            }
+            None => ensure!(
+                self.standing().view.is_some_and(|(_, own)| own >= *change),
+                "the saved view is behind the running process's, and the database cannot be reached; try again when it is back"
+            ),
+        }
+        Ok(())
+    }
+
+    pub(super) fn accept(&mut self) {
+        self.workers.accept();
+    }
+
+    pub(super) fn allow_commits(&self, may_commit: bool) {
+        self.loader.allow_commits(may_commit);
+    }
+
+    /// Its predecessor has agreed to leave.
+    pub(super) fn take_over(&mut self) {
+        self.workers.ending = Ending::Stop;
+        self.allow_commits(true);
+    }
+
+    /// No other process is on the folder any more: a predecessor has ended, or a successor has failed.
+    pub(super) fn resume(&self) {
+        self.loader.predecessor_has_ended();
+        self.allow_commits(true);
+        if let Err(error) = self.clicks.adopt_spool() {
+            tracing::error!("another process's clicks stay in the spool until the next start: {error}");
+        }
+    }
+
+    /// A successor has the sockets.
+    pub(super) fn retire(&mut self) {
+        self.workers.ending = Ending::Retire;
+        self.workers.end();
+    }
+}
+
 fn with_remedy(error: onehop_proxy::Error) -> anyhow::Error {
     use onehop_proxy::Error::{Listen, NoIoUring, Pin, Start};
     match &error {
-        Listen { address, cause } => super::cannot_listen(*address, cause, "--listen"),
+        Listen { address, is_tls, cause } => {
+            super::cannot_listen(*address, cause, if *is_tls { "--tls-listen" } else { "--listen" })
+        }
         NoIoUring(_) => anyhow!("{error}, or use --driver auto"),
         Pin(_) => anyhow!("{error}; change --cores"),
         Start(_) => anyhow!("{error}; try fewer --workers, or --driver epoll"),

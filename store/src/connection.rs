@@ -40,6 +40,11 @@ impl Store {
         Self { pool, url: url.clone() }
     }
 
+    /// Asks the server something, on a connection that is not the pool's.
+    pub async fn knock(&self) -> Result<(), Error> {
+        Self::new(&self.url, 1).connection().await?.db().run("SELECT", &[]).await.map(drop)
+    }
+
     pub async fn connection(&self) -> Result<Connection, Error> {
         Ok(Connection(self.pool.get().await?))
     }

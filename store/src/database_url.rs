@@ -18,6 +18,8 @@ use crate::tls::{self, Check, Files};
 pub struct DatabaseUrl {
     pub(crate) config: Config,
     pub(crate) tls: MakeRustlsConnect,
+    /// The same checks, as variables for Postgres's own programs.
+    pub(crate) libpq_tls: Vec<(&'static str, String)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +80,8 @@ impl FromStr for DatabaseUrl {
         }
         let (ssl_mode, check) = security(mode.as_deref(), files.roots.as_deref())?;
         config.ssl_mode(ssl_mode);
-        Ok(Self::new(config, tls::connector(check, &files)?))
+        let url = Self::new(config, tls::connector(check, &files)?);
+        Ok(Self { libpq_tls: tls::for_libpq(ssl_mode, check, files), ..url })
     }
 }
 
@@ -104,7 +107,7 @@ impl DatabaseUrl {
         if config.get_tcp_user_timeout().is_none() {
             config.tcp_user_timeout(Duration::from_secs(30));
         }
-        Self { config, tls }
+        Self { config, tls, libpq_tls: Vec::new() }
     }
 }
 

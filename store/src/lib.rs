@@ -4,7 +4,9 @@
 //! statement, so everything works through PgBouncer in transaction mode.
 
 mod accounts;
+mod backup;
 mod blocklist;
+mod certificates;
 mod clicks;
 mod connection;
 mod database_url;
@@ -26,7 +28,9 @@ mod url_checks;
 mod usage;
 
 pub use accounts::{AccountFields, AccountRow};
+pub use backup::{BackupError, Backups};
 pub use blocklist::BlocklistEntry;
+pub use certificates::{AcmeOrder, AcmeTurn, CertificateRow, CertificateSource, NewCertificate};
 pub use clicks::{
     ClickCounts, ClickFilter, ClickPage, Dimension, FeedClick, Interval, Period, Point, Shipment, Stats,
     StatsError, StatsQuery, StatsSubject, TopLink, UnknownCode, VisitorKey,

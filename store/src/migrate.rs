@@ -4,10 +4,19 @@ use crate::{Error, Store};
 
 refinery::embed_migrations!("migrations");
 
+const HISTORY_TABLE: &str = "onehop_migrations";
 /// "onehop" in ASCII.
 const MIGRATION_LOCK: i64 = 0x6F6E_6568_6F70;
 /// The first with `gen_random_uuid` built in.
 const OLDEST_SERVER: i32 = 13;
+
+/// Whether the schema has an object of this kind, such as `TABLE`, and name.
+pub(crate) fn creates(kind: &str, name: &str) -> bool {
+    let statements = [' ', '(', '\n'].map(|end| format!(" {kind} {name}{end}"));
+    let runner = migrations::runner();
+    let mut scripts = runner.get_migrations().iter().filter_map(refinery::Migration::sql);
+    name == HISTORY_TABLE || scripts.any(|sql| statements.iter().any(|statement| sql.contains(statement)))
+}
 
 impl Store {
     /// Any number of processes may do this at once. It needs two connections.
@@ -31,7 +40,7 @@ impl Store {
         let mut connection = self.connection().await?;
         // A later release may have been here already. Its schema still serves this one.
         let mut runner = migrations::runner().set_abort_missing(false).set_grouped(true);
-        runner.set_migration_table_name("onehop_migrations");
+        runner.set_migration_table_name(HISTORY_TABLE);
         if let Err(error) = runner.run_async(&mut **connection.0).await {
             let reply =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();

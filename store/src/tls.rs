@@ -9,6 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::UrlError;
@@ -63,6 +64,31 @@ pub(crate) fn connector(check: Check, files: &Files) -> Result<MakeRustlsConnect
     // Postgres 17 requires it for sslnegotiation=direct.
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(MakeRustlsConnect::new(config))
+}
+
+pub(crate) fn for_libpq(mode: SslMode, check: Check, files: Files) -> Vec<(&'static str, String)> {
+    let mode = match (mode, check) {
+        (SslMode::Disable, _) => "disable",
+        (SslMode::Prefer, _) => "prefer",
+        (_, Check::Nothing) => "require",
+        (_, Check::Issuer) => "verify-ca",
+        (_, Check::IssuerAndName) => "verify-full",
+    };
+    // Before version 16, libpq has no word for the system's roots.
+    let bundles =
+        ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+    let system = || {
+        bundles.into_iter().find(|path| std::fs::exists(path).unwrap_or(false)).unwrap_or(SYSTEM_ROOTS).into()
+    };
+    let roots = (check != Check::Nothing)
+        .then(|| files.roots.filter(|path| path != SYSTEM_ROOTS).unwrap_or_else(system));
+    let all = [
+        ("PGSSLMODE", Some(mode.into())),
+        ("PGSSLROOTCERT", roots),
+        ("PGSSLCERT", files.certificate),
+        ("PGSSLKEY", files.key),
+    ];
+    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
 fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>, UrlError> {

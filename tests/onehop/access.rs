@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::harness::tls::Authority;
 use crate::harness::{Server, each};
 
 const SCOPES: [&str; 4] = ["read", "write", "admin", "operator"];
@@ -70,7 +71,10 @@ fn every_route_refuses_no_key_a_wrong_scope_and_another_account() {
     let campaign = server
         .sql()
         .run(&format!("INSERT INTO campaigns (name, account_id) VALUES ('{MARK}', {owner}) RETURNING id"));
+    let (chain, key) = Authority::new().issue("private.example");
+    let certificate = server.ok("POST /certificates", json!({"chain": chain, "key": key}));
     let things = [
+        ("/certificates/{id}", format!("/certificates/{}", certificate["id"])),
         ("/campaigns/{id}", format!("/campaigns/{campaign}")),
         ("/urls/{code}", "/urls/own".to_owned()),
         ("/accounts/{id}", format!("/accounts/{owner}")),

@@ -31,7 +31,7 @@ fn link_is_managed_from_the_command_line() {
             ("qr a/b -o code.svg", ""),
             ("remove a/b", "Deleted"),
             ("list --deleted", "deleted"),
-            ("restore a/b", "Restored"),
+            ("undelete a/b", "Restored"),
             ("completions bash", "onehop"),
         ],
     );

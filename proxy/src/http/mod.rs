@@ -6,6 +6,7 @@ mod forwarded;
 mod page;
 mod request;
 mod response;
+mod scanners;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub(crate) use page::{Page, Status};
 use request::{Head, Method, Persistence};
 pub(crate) use request::{MAX_LINE_BYTES, Request};
 use response::Writer;
+pub use scanners::Scanners;
 
 /// What a connection must do once it has sent the output.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -59,6 +61,7 @@ pub struct Responder {
     /// That of the last click, and so the best guess for the next.
     last_domain: DomainId,
     trusted: TrustedProxies,
+    scanners: Option<Arc<Scanners>>,
     closing: bool,
 }
 
@@ -76,6 +79,12 @@ impl Session {
     pub(crate) fn progressed(&self) -> bool {
         self.progressed
     }
+
+    /// Notes that bytes arrived which held nothing for HTTP.
+    pub(crate) fn stall(&mut self) -> Flow {
+        self.progressed = false;
+        Flow::MidHead
+    }
 }
 
 impl Responder {
@@ -92,6 +101,7 @@ impl Responder {
             spare_buffers: Vec::with_capacity(MAX_SPARE_BUFFERS),
             last_domain: DomainId::DEFAULT,
             trusted: TrustedProxies::default(),
+            scanners: None,
             closing: false,
         }
     }
@@ -99,6 +109,10 @@ impl Responder {
     /// Takes `X-Forwarded-For` from these peers.
     pub fn trusting(self, trusted: TrustedProxies) -> Self {
         Self { trusted, ..self }
+    }
+
+    pub fn limiting(self, scanners: Option<Arc<Scanners>>) -> Self {
+        Self { scanners, ..self }
     }
 
     /// Takes a connection's next `input`, and appends the answers that it completes to `out`.
@@ -158,6 +172,10 @@ impl Responder {
         self.closing = true;
     }
 
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
     pub(crate) fn give_up_clicks(&mut self) {
         self.recorder.give_up();
     }
@@ -211,11 +229,25 @@ impl Responder {
     #[inline]
     fn answer(&mut self, request: &Request<'_>, peer: IpAddr, now: UnixMillis, out: &mut Vec<u8>) {
         let is_head = request.method == Method::Head;
-        let answer = match request.method {
+        let mut answer = match request.method {
             Method::Get | Method::Head => route(&self.views, request, now, &mut self.scratch),
             Method::OtherKnown => Answer::Page(&Page::METHOD_NOT_ALLOWED),
             Method::Unknown => Answer::Page(&Page::NOT_IMPLEMENTED),
         };
+        let address = match request.forwarded_for {
+            [] => peer,
+            fields => self.trusted.visitor(peer, fields),
+        };
+        if let Some(scanners) = &self.scanners
+            && !matches!(answer, Answer::Page(page) if page.status != Status::Gone)
+        {
+            let allowance = scanners.allowance(address, now);
+            if allowance.is_spent() {
+                answer = Answer::Page(&Page::TOO_MANY_UNKNOWN);
+            } else if matches!(answer, Answer::Unknown { .. }) {
+                allowance.spend();
+            }
+        }
         let status = match answer {
             Answer::Page(page) => self.writer.page(out, page, is_head, request.persistence),
             Answer::Elsewhere(url) => self.writer.found(out, url, request.persistence),
@@ -229,10 +261,7 @@ impl Responder {
             Answer::Link { key, link, fallback } => {
                 self.last_domain = key.domain;
                 let visit = Visit {
-                    address: match request.forwarded_for {
-                        [] => peer,
-                        fields => self.trusted.visitor(peer, fields),
-                    },
+                    address,
                     user_agent: request.user_agent,
                     referrer_host: request.referrer_host(),
                     is_head,

@@ -12,13 +12,14 @@ pub(crate) enum Status {
     MethodNotAllowed,
     Gone,
     UriTooLong,
+    TooManyRequests,
     HeadTooLarge,
     NotImplemented,
     Unavailable,
 }
 
 impl Status {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Ok,
         Self::MovedPermanently,
         Self::Found,
@@ -29,6 +30,7 @@ impl Status {
         Self::MethodNotAllowed,
         Self::Gone,
         Self::UriTooLong,
+        Self::TooManyRequests,
         Self::HeadTooLarge,
         Self::NotImplemented,
         Self::Unavailable,
@@ -48,6 +50,7 @@ impl Status {
             Self::MethodNotAllowed => "HTTP/1.1 405 Method Not Allowed\r\nAllow: GET, HEAD\r\n",
             Self::Gone => "HTTP/1.1 410 Gone\r\n",
             Self::UriTooLong => "HTTP/1.1 414 URI Too Long\r\n",
+            Self::TooManyRequests => "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 60\r\n",
             Self::HeadTooLarge => "HTTP/1.1 431 Request Header Fields Too Large\r\n",
             Self::NotImplemented => "HTTP/1.1 501 Not Implemented\r\n",
             Self::Unavailable => "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n",
@@ -94,6 +97,8 @@ impl Page {
     pub(crate) const NOT_READY: Self = html!(Unavailable, "Starting up", "Try again in a moment.");
     pub(super) const BAD_REQUEST: Self = html!(BadRequest, "Bad request", "The request is not valid HTTP.");
     pub(super) const URI_TOO_LONG: Self = html!(UriTooLong, "Address too long", "The limit is 8 KiB.");
+    pub(super) const TOO_MANY_UNKNOWN: Self =
+        html!(TooManyRequests, "Too many requests", "Try again in a minute.");
     pub(super) const HEAD_TOO_LARGE: Self =
         html!(HeadTooLarge, "Request too large", "Clearing this site's cookies may help.");
     pub(super) const METHOD_NOT_ALLOWED: Self =

@@ -11,13 +11,13 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
+use super::channel::Channel;
 use super::worker::{Pending, Worker};
-use crate::Session;
 
 /// What a connection shares with the batch.
 pub(super) struct Exchange {
     pub(super) socket: RawFd,
-    pub(super) session: RefCell<Session>,
+    pub(super) channel: RefCell<Channel>,
     pub(super) input: RefCell<Vec<u8>>,
     /// Set once the input is answered. The inner `None` means that the connection has ended.
     outcome: Cell<Option<Option<Pending>>>,
@@ -30,10 +30,10 @@ pub(super) struct Batch {
 }
 
 impl Exchange {
-    pub(super) fn new(socket: RawFd, session: Session) -> Self {
+    pub(super) fn new(socket: RawFd, channel: Channel) -> Self {
         Self {
             socket,
-            session: session.into(),
+            channel: channel.into(),
             input: RefCell::default(),
             outcome: Cell::new(None),
             task: Cell::new(None),

@@ -11,11 +11,12 @@ use monoio::io::AsyncReadRent;
 use monoio::net::TcpStream;
 
 use super::batch::Exchange;
+use super::channel::Channel;
 use super::deadlines::{Phase, Place};
 use super::socket;
 use super::turns::Turn;
 use super::worker::{Pending, TICK, Worker};
-use crate::{Flow, Session};
+use crate::Flow;
 
 pub(super) struct Connection {
     worker: Rc<Worker>,
@@ -29,8 +30,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(worker: Rc<Worker>, stream: TcpStream, session: Session, pending: &Pending) -> Self {
-        let exchange = Rc::new(Exchange::new(stream.as_raw_fd(), session));
+    pub(super) fn new(worker: Rc<Worker>, stream: TcpStream, channel: Channel, pending: &Pending) -> Self {
+        let exchange = Rc::new(Exchange::new(stream.as_raw_fd(), channel));
         let mut connection =
             Self { worker, stream, exchange, place: None, turn: Turn::default(), is_busy: false };
         // It counts against the limit from now, not from when its task first runs.
@@ -48,7 +49,7 @@ impl Connection {
                 Flow::Idle => self.receive(Phase::Idle).await?,
                 Flow::MidHead => self.receive(Phase::Head).await?,
                 Flow::More => {
-                    self.worker.answer(self.exchange.socket, &mut self.exchange.session.borrow_mut(), &[])?
+                    self.worker.answer(self.exchange.socket, &mut self.exchange.channel.borrow_mut(), &[])?
                 }
                 Flow::Close | Flow::Linger => return Box::pin(self.linger()).await,
             };
@@ -57,7 +58,7 @@ impl Connection {
 
     #[inline]
     async fn receive(&mut self, phase: Phase) -> Option<Pending> {
-        let progressed = self.exchange.session.borrow().progressed();
+        let progressed = self.exchange.channel.borrow().progressed();
         self.enter(phase, progressed);
         let buffer = self.is_busy.then(|| self.worker.read_buffers.borrow_mut().pop()).flatten();
         let pending = match buffer {
@@ -76,11 +77,13 @@ impl Connection {
             }
             None => {
                 self.worker.turns.wait(&mut self.turn, pin!(self.stream.readable(false))).await.ok()?;
-                self.worker.receive(self.exchange.socket, &mut self.exchange.session.borrow_mut())
+                self.worker.receive(self.exchange.socket, &mut self.exchange.channel.borrow_mut())
             }
         };
-        let waited_ms = self.worker.deadlines.borrow().waited_ms(self.place.as_ref()?);
-        self.is_busy = u128::from(waited_ms) < 2 * TICK.as_millis();
+        if phase == Phase::Idle {
+            let waited_ms = self.worker.deadlines.borrow().waited_ms(self.place.as_ref()?);
+            self.is_busy = u128::from(waited_ms) < 2 * TICK.as_millis();
+        }
         pending
     }
 
@@ -106,6 +109,9 @@ impl Connection {
     #[inline]
     fn enter(&mut self, phase: Phase, restart: bool) {
         self.worker.deadlines.borrow_mut().enter(&mut self.place, self.stream.as_raw_fd(), phase, restart);
+        if phase != Phase::Idle {
+            self.worker.limit_slow();
+        }
     }
 }
 

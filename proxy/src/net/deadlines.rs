@@ -12,11 +12,11 @@ use dlv_list::{Index, VecList};
 pub struct Timeouts {
     /// Between requests.
     pub idle: Duration,
-    /// From the first byte of a head to its last, and for a client to take the answers that are waiting.
+    /// From the first byte of a head to its last, TLS handshake included, and for a client to take the answers that are waiting.
     pub slow: Duration,
 }
 
-/// What a connection waits for. They stand in the order in which they give way when descriptors run short.
+/// What a connection waits for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Phase {
     Lingering,
@@ -46,6 +46,10 @@ struct Waiting {
 
 /// Long enough for an answer to cross a slow network and for the client to stop sending.
 const LINGER: Duration = Duration::from_secs(2);
+/// Once a successor has the sockets: a connection in use gets `Connection: close` well before this.
+const IDLE_WHEN_RETIRING_MS: u64 = 2000;
+/// When room is short, a request under way counts as having waited this much less than it has.
+const BUSY_ADVANTAGE_MS: u64 = 2000;
 
 impl Deadlines {
     pub(super) fn new(timeouts: Timeouts) -> Self {
@@ -87,6 +91,11 @@ impl Deadlines {
         self.now_ms = now_ms;
     }
 
+    pub(super) fn begin_retiring(&mut self) {
+        let idle_ms = &mut self.timeouts_ms[Phase::Idle as usize];
+        *idle_ms = IDLE_WHEN_RETIRING_MS.min(*idle_ms);
+    }
+
     /// Removes a connection whose time is up.
     pub(super) fn pop_overdue(&mut self) -> Option<RawFd> {
         self.lists.iter_mut().zip(self.timeouts_ms).find_map(|(list, timeout_ms)| {
@@ -97,16 +106,30 @@ impl Deadlines {
 
     /// Removes the connection that will be missed least.
     pub(super) fn pop_least_needed(&mut self) -> Option<RawFd> {
-        self.lists.iter_mut().find_map(VecList::pop_front).map(|first| first.socket)
+        self.pop_longest_waiting(&[Phase::Lingering])
+            .or_else(|| self.pop_longest_waiting(&[Phase::Idle, Phase::Head, Phase::Sending]))
+    }
+
+    pub(super) fn pop_slowest(&mut self) -> Option<RawFd> {
+        self.pop_longest_waiting(&[Phase::Head, Phase::Sending])
     }
 
     pub(super) fn len(&self) -> usize {
         self.lists.iter().map(VecList::len).sum()
     }
 
-    /// Whether any connection is in the middle of a request or an answer.
-    pub(super) fn any_busy(&self) -> bool {
-        [Phase::Head, Phase::Sending].iter().any(|phase| !self.lists[*phase as usize].is_empty())
+    /// How many connections are in the middle of a request or an answer.
+    pub(super) fn busy(&self) -> usize {
+        self.lists[Phase::Head as usize].len() + self.lists[Phase::Sending as usize].len()
+    }
+
+    fn pop_longest_waiting(&mut self, phases: &[Phase]) -> Option<RawFd> {
+        let since = |&phase: &Phase| {
+            let advantage_ms = if phase == Phase::Idle { 0 } else { BUSY_ADVANTAGE_MS };
+            Some((self.lists[phase as usize].front()?.since_ms + advantage_ms, phase as usize))
+        };
+        let (_, list) = phases.iter().filter_map(since).min()?;
+        self.lists[list].pop_front().map(|first| first.socket)
     }
 }
 
@@ -133,7 +156,16 @@ mod tests {
     }
 
     #[test]
-    fn longest_idle_gives_way_before_any_busy_connection() {
+    fn trickler_gives_way_before_a_connection_in_use() {
+        let mut deadlines = deadlines();
+        deadlines.enter(&mut None, 1, Phase::Head, true);
+        deadlines.advance(5000);
+        deadlines.enter(&mut None, 2, Phase::Idle, true);
+        assert_eq!(deadlines.pop_least_needed(), Some(1));
+    }
+
+    #[test]
+    fn longest_idle_gives_way_before_a_request_under_way() {
         let (mut deadlines, mut places) = (deadlines(), [None, None, None]);
         for (now_ms, socket, phase) in
             [(0, 0, Phase::Head), (1, 1, Phase::Idle), (2, 2, Phase::Idle), (3, 1, Phase::Idle)]

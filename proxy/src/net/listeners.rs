@@ -1,54 +1,118 @@
 //! The listening sockets: for each address, one for each worker.
+//!
+//! They may come from systemd or from the process that this one replaces. No such socket is left
+//! without a worker, since closing it would reset the connections in its queue.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::{Error, socket};
 
 #[derive(Debug)]
-pub struct Listeners {
-    addresses: Vec<SocketAddr>,
-    by_worker: Vec<Vec<TcpListener>>,
+pub struct Listeners(Vec<Port>);
+
+/// Sockets that are listening already.
+#[derive(Debug, Default)]
+pub struct Inherited {
+    pub sockets: Vec<TcpListener>,
+    /// They are a service manager's, and go on listening when onehop has stopped.
+    pub outlive_us: bool,
+}
+
+#[derive(Debug)]
+struct Port {
+    address: SocketAddr,
+    is_tls: bool,
+    outlives_us: bool,
+    sockets: Vec<TcpListener>,
+}
+
+/// One worker's copy of a socket.
+pub(super) struct Listener {
+    pub(super) socket: TcpListener,
+    pub(super) is_tls: bool,
 }
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
+impl Inherited {
+    /// Removes the sockets of one address.
+    pub fn take(&mut self, address: SocketAddr) -> Vec<TcpListener> {
+        self.sockets.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).collect()
+    }
+}
+
 impl Listeners {
-    /// Fails if anything listens on one of the addresses, another onehop included.
-    pub fn bind(addresses: &[SocketAddr], workers: usize) -> Result<Self, Error> {
-        let mut listeners =
-            Self { addresses: Vec::new(), by_worker: (0..workers).map(|_| Vec::new()).collect() };
-        for &wanted in addresses {
+    /// Fails if anything listens on an address that is not inherited, another onehop included.
+    pub fn open(
+        plain: &[SocketAddr],
+        tls: &[SocketAddr],
+        workers: usize,
+        inherited: &mut Inherited,
+    ) -> Result<Self, Error> {
+        let wanted = || {
+            plain.iter().map(|&address| (address, false)).chain(tls.iter().map(|&address| (address, true)))
+        };
+        let open = |(address, is_tls): (SocketAddr, bool)| {
             // `[::]` takes IPv4 as well, unless that is asked for separately.
-            let only_v6 = addresses.iter().any(|other| other.is_ipv4() && other.port() == wanted.port());
-            let mut address = wanted;
-            for (worker, sockets) in listeners.by_worker.iter_mut().enumerate() {
-                let bound = listen(address, only_v6, worker == 0)
-                    .and_then(|socket| Ok((socket.local_addr()?, socket)));
-                let (actual, socket) = bound.map_err(|cause| Error::Listen { address, cause })?;
-                address = actual;
-                sockets.push(socket);
-            }
-            listeners.addresses.push(address);
+            let only_v6 = wanted().any(|(other, _)| other.is_ipv4() && other.port() == address.port());
+            let sockets = inherited.take(address);
+            let mut port =
+                Port { address, is_tls, outlives_us: inherited.outlive_us && !sockets.is_empty(), sockets };
+            port.complete(workers, only_v6).map_err(|cause| Error::Listen { address, is_tls, cause })?;
+            Ok(port)
+        };
+        wanted().map(open).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The addresses of one kind, with the ports that the system chose for port 0.
+    pub fn addresses(&self, is_tls: bool) -> impl Iterator<Item = SocketAddr> {
+        self.0.iter().filter(move |port| port.is_tls == is_tls).map(|port| port.address)
+    }
+
+    pub fn outlive_us(&self) -> bool {
+        self.0.iter().any(|port| port.outlives_us)
+    }
+
+    /// All that a successor must be given.
+    pub fn sockets(&self) -> impl Iterator<Item = &TcpListener> {
+        self.0.iter().flat_map(|port| &port.sockets)
+    }
+
+    /// With more sockets than workers a worker has several, and with fewer they share.
+    pub(super) fn of_worker(&self, worker: usize, workers: usize) -> io::Result<Vec<Listener>> {
+        let of_port = |port: &Port| {
+            let places = (worker..workers.max(port.sockets.len())).step_by(workers);
+            let copies = places.map(|place| port.sockets[place % port.sockets.len()].try_clone());
+            copies.map(|socket| Ok(Listener { socket: socket?, is_tls: port.is_tls })).collect::<Vec<_>>()
+        };
+        self.0.iter().flat_map(of_port).collect()
+    }
+
+    /// Has new visitors refused at once, so that they do not wait in a queue that nobody reads.
+    pub(super) fn refuse(&self) {
+        let ours = self.0.iter().filter(|port| !port.outlives_us).flat_map(|port| &port.sockets);
+        ours.for_each(|socket| drop(SockRef::from(socket).shutdown(std::net::Shutdown::Both)));
+    }
+}
+
+impl Port {
+    fn complete(&mut self, workers: usize, only_v6: bool) -> io::Result<()> {
+        // A socket of our own beside a service manager's would lose its queue at each restart.
+        while self.sockets.len() < workers && !self.outlives_us {
+            let socket = listen(self.address, only_v6, self.sockets.is_empty())?;
+            self.address = socket.local_addr()?;
+            self.sockets.push(socket);
         }
-        Ok(listeners)
-    }
-
-    /// The addresses, with the ports that the system chose for port 0.
-    pub fn addresses(&self) -> &[SocketAddr] {
-        &self.addresses
-    }
-
-    pub(super) fn into_sockets(self) -> Vec<Vec<TcpListener>> {
-        self.by_worker
+        self.sockets.iter().try_for_each(|socket| tune(&SockRef::from(socket)))
     }
 }
 
 fn listen(address: SocketAddr, only_v6: bool, is_first: bool) -> io::Result<TcpListener> {
-    let listener = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let listener = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         listener.set_only_v6(only_v6)?;
     }
@@ -59,11 +123,14 @@ fn listen(address: SocketAddr, only_v6: bool, is_first: bool) -> io::Result<TcpL
     listener.bind(&address.into())?;
     listener.listen(BACKLOG)?;
     listener.set_reuse_port(true)?;
+    Ok(listener.into())
+}
 
-    // Connections inherit these. `listen` resets the second, so they come after it.
+/// Connections inherit these. `listen` resets the quick ACK, so they come after it.
+fn tune(listener: &Socket) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
     listener.set_tcp_nodelay(true)?;
     // The answer carries the request's ACK, which saves a packet.
     listener.set_tcp_quickack(false)?;
-    socket::defer_accept(&listener)?;
-    Ok(listener.into())
+    socket::defer_accept(listener)
 }

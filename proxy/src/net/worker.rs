@@ -1,24 +1,27 @@
 //! One worker: what its connections share, and its tick.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
-use std::net::TcpListener;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use crossbeam::atomic::AtomicCell;
+use monoio::net::TcpListener;
 use monoio::time::sleep;
 use onehop_model::UnixMillis;
+use rustls::ServerConfig;
 
 use super::batch::{self, Batch, Exchange};
+use super::channel::{Channel, Plaintext};
 use super::deadlines::Deadlines;
+use super::listeners::Listener;
 use super::sender::Sender;
 use super::turns::Turns;
-use super::{Driver, Settings, accept, socket};
+use super::{Driver, Ending, Settings, accept, socket};
 use crate::http::LOOK_AHEAD;
-use crate::{Counters, Flow, Responder, Session};
+use crate::{Counters, Event, Flow, Responder, TrustedProxies};
 
 pub(super) struct Worker {
     pub(super) deadlines: RefCell<Deadlines>,
@@ -28,13 +31,18 @@ pub(super) struct Worker {
     pub(super) turns: Turns,
     pub(super) max_connections: usize,
     pub(super) driver: Driver,
+    /// The peers that start with a PROXY preamble.
+    pub(super) preamble_from: Option<TrustedProxies>,
+    pub(super) is_retiring: Cell<bool>,
+    pub(super) counters: Arc<Counters>,
+    max_slow_connections: usize,
     answering: RefCell<Answering>,
     input: RefCell<Box<[u8]>>,
-    counters: Arc<Counters>,
 }
 
 struct Answering {
     responder: Responder,
+    plaintext: Plaintext,
     output: Vec<u8>,
     sender: Sender,
     /// One for each send that `sender` holds.
@@ -69,9 +77,13 @@ impl Worker {
             batch: Batch::new(READ_BUFFERS),
             turns: Turns::new(),
             max_connections: (settings.max_connections / settings.cores.len()).max(1),
+            max_slow_connections: settings.max_slow_connections.max(1),
             driver: settings.driver.clone(),
+            preamble_from: settings.proxy_protocol.then(|| settings.trusted_proxies.clone()),
+            is_retiring: Cell::new(false),
             answering: RefCell::new(Answering {
                 responder,
+                plaintext: Plaintext::default(),
                 output: Vec::with_capacity(BATCH_BYTES + Responder::OUTPUT_BYTES),
                 sender: Sender::new(&settings.driver),
                 flows: Vec::with_capacity(Sender::MOST),
@@ -81,33 +93,41 @@ impl Worker {
         }
     }
 
-    /// Serves until `stop` is set. `started` hears whether serving could begin.
+    /// Serves until there is an `ending`. `started` hears whether serving can begin, and says whether it shall.
     pub(super) fn run(
         self,
-        listeners: Vec<TcpListener>,
-        stop: &AtomicBool,
-        started: impl FnOnce(io::Result<()>),
+        listeners: Vec<Listener>,
+        tls: Option<Arc<ServerConfig>>,
+        ending: &AtomicCell<Option<Ending>>,
+        started: impl FnOnce(io::Result<()>) -> bool,
     ) {
         let mut runtime = match self.driver.runtime() {
             Ok(runtime) => runtime,
-            Err(error) => return started(Err(error)),
+            Err(error) => {
+                started(Err(error));
+                return;
+            }
         };
         let worker = Rc::new(self);
         runtime.block_on(async {
-            let sockets: Vec<_> = listeners.iter().map(AsRawFd::as_raw_fd).collect();
-            for listener in listeners {
-                match monoio::net::TcpListener::from_std(listener) {
-                    Ok(listener) => drop(monoio::spawn(accept::run(worker.clone(), listener))),
-                    Err(error) => return started(Err(error)),
+            let register = |Listener { socket, is_tls }| Ok((TcpListener::from_std(socket)?, is_tls));
+            let listeners: Vec<_> = match listeners.into_iter().map(register).collect() {
+                Ok(listeners) => listeners,
+                Err(error) => {
+                    started(Err(error));
+                    return;
                 }
+            };
+            if !started(Ok(())) {
+                return;
+            }
+            for (listener, is_tls) in listeners {
+                drop(monoio::spawn(accept::run(worker.clone(), listener, tls.clone().filter(|_| is_tls))));
             }
             drop(monoio::spawn(batch::run(worker.clone())));
             let turning = worker.clone();
             drop(monoio::spawn(async move { turning.turns.run().await }));
-            started(Ok(()));
-            worker.tick_until(stop).await;
-            // New visitors are refused at once, and do not wait in a queue that nobody reads.
-            sockets.into_iter().for_each(socket::hang_up);
+            worker.tick_until(ending).await;
             worker.batch.abandon();
             worker.turns.abandon();
         });
@@ -116,23 +136,23 @@ impl Worker {
 
     /// Reads what has arrived and answers it. `None` means that the connection has ended.
     #[inline]
-    pub(super) fn receive(&self, socket: RawFd, session: &mut Session) -> Option<Pending> {
+    pub(super) fn receive(&self, socket: RawFd, channel: &mut Channel) -> Option<Pending> {
         let mut input = self.input.borrow_mut();
         match socket::receive(socket, &mut input) {
             Ok(0) => None,
-            Ok(bytes) => self.answer(socket, session, &input[..bytes]),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.answer(socket, session, &[]),
+            Ok(bytes) => self.answer(socket, channel, &input[..bytes]),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.answer(socket, channel, &[]),
             Err(_) => None,
         }
     }
 
     /// Answers `input`, and sends what the socket takes. `None` means that the connection has ended.
     #[inline]
-    pub(super) fn answer(&self, socket: RawFd, session: &mut Session, input: &[u8]) -> Option<Pending> {
-        let Answering { responder, output, .. } = &mut *self.answering.borrow_mut();
+    pub(super) fn answer(&self, socket: RawFd, channel: &mut Channel, input: &[u8]) -> Option<Pending> {
+        let Answering { responder, plaintext, output, .. } = &mut *self.answering.borrow_mut();
         output.clear();
         responder.look_ahead([input].into_iter());
-        let flow = respond(responder, session, input, UnixMillis::now(), output);
+        let flow = respond(responder, plaintext, channel, input, UnixMillis::now(), output);
         let sent = if output.is_empty() { 0 } else { socket::send(socket, output, is_last(flow)).ok()? };
         after_sending(socket, flow, &output[sent..])
     }
@@ -142,11 +162,11 @@ impl Worker {
         if let [alone] = exchanges {
             return alone.finish(self.answer(
                 alone.socket,
-                &mut alone.session.borrow_mut(),
+                &mut alone.channel.borrow_mut(),
                 &alone.input.borrow(),
             ));
         }
-        let Answering { responder, output, sender, flows } = &mut *self.answering.borrow_mut();
+        let Answering { responder, plaintext, output, sender, flows } = &mut *self.answering.borrow_mut();
         let mut rest = exchanges;
         while !rest.is_empty() {
             let now = UnixMillis::now();
@@ -165,7 +185,8 @@ impl Worker {
                 let start = output.len();
                 let flow = respond(
                     responder,
-                    &mut exchange.session.borrow_mut(),
+                    plaintext,
+                    &mut exchange.channel.borrow_mut(),
                     &exchange.input.borrow(),
                     now,
                     output,
@@ -192,28 +213,54 @@ impl Worker {
 
     /// Ends the connection that will be missed least.
     pub(super) fn make_room(&self) {
-        self.deadlines.borrow_mut().pop_least_needed().into_iter().for_each(socket::hang_up);
+        self.hang_up(self.deadlines.borrow_mut().pop_least_needed(), Event::Evicted);
     }
 
-    async fn tick_until(&self, stop: &AtomicBool) {
+    /// Only a connection in the middle of something holds buffers, so a limit on those bounds memory.
+    pub(super) fn limit_slow(&self) {
+        let mut deadlines = self.deadlines.borrow_mut();
+        if deadlines.busy() > self.max_slow_connections {
+            self.hang_up(deadlines.pop_slowest(), Event::Evicted);
+        }
+    }
+
+    /// Returns how many it ended.
+    fn hang_up(&self, sockets: impl IntoIterator<Item = RawFd>, reason: Event) -> usize {
+        sockets.into_iter().map(socket::hang_up).inspect(|()| self.counters.note(reason)).count()
+    }
+
+    async fn tick_until(&self, ending: &AtomicCell<Option<Ending>>) {
         let start = Instant::now();
         let mut stopping_since = None;
         loop {
-            let (overdue, busy) = {
-                let mut deadlines = self.deadlines.borrow_mut();
+            let overdue = {
+                let (mut deadlines, ending) = (self.deadlines.borrow_mut(), ending.load());
                 deadlines.advance(start.elapsed().as_millis() as u64);
-                let overdue = std::iter::from_fn(|| deadlines.pop_overdue()).take(HANG_UPS_AT_ONCE);
-                let overdue = overdue.map(socket::hang_up).count();
-                self.counters.set_connections(deadlines.len());
-                (overdue, deadlines.any_busy())
-            };
-            self.answering.borrow_mut().responder.tick();
-            if stop.load(Ordering::Relaxed) {
-                self.answering.borrow_mut().responder.begin_closing();
-                if !busy || stopping_since.get_or_insert_with(Instant::now).elapsed() > GRACE {
+                let responder = &mut self.answering.borrow_mut().responder;
+                responder.tick();
+                let is_done = match ending {
+                    None => false,
+                    Some(Ending::Stop) => {
+                        deadlines.busy() == 0
+                            || stopping_since.get_or_insert_with(Instant::now).elapsed() > GRACE
+                    }
+                    // Each connection has a timeout and at most one more answer, so this comes.
+                    Some(Ending::Retire) => {
+                        self.is_retiring.set(true);
+                        deadlines.begin_retiring();
+                        deadlines.len() == 0
+                    }
+                };
+                if is_done {
                     return;
+                } else if ending.is_some() {
+                    responder.begin_closing();
                 }
-            }
+                let overdue = std::iter::from_fn(|| deadlines.pop_overdue()).take(HANG_UPS_AT_ONCE);
+                let overdue = self.hang_up(overdue, Event::TimedOut);
+                self.counters.set_connections(deadlines.len());
+                overdue
+            };
             sleep(if overdue == HANG_UPS_AT_ONCE { Duration::ZERO } else { TICK }).await;
         }
     }
@@ -234,12 +281,13 @@ impl Worker {
 #[inline]
 fn respond(
     responder: &mut Responder,
-    session: &mut Session,
+    plaintext: &mut Plaintext,
+    channel: &mut Channel,
     input: &[u8],
     now: UnixMillis,
     output: &mut Vec<u8>,
 ) -> Flow {
-    match responder.respond(session, input, now, output) {
+    match channel.respond(responder, plaintext, input, now, output) {
         // A full read may have left more behind.
         Flow::Close if input.len() == READ_BYTES => Flow::Linger,
         flow => flow,

@@ -8,7 +8,7 @@
 //! ```
 
 mod home;
-mod programs;
+pub(crate) mod programs;
 
 use std::path::{Path, PathBuf};
 use std::process::Child;

@@ -8,8 +8,14 @@ use std::{env, fs};
 /// The folder that holds `postgres` and `initdb` of the major version `wanted`. For a new
 /// cluster it is the first on the PATH, or else the newest.
 pub(super) fn find(wanted: Option<u32>) -> Option<PathBuf> {
+    find_with("postgres", |version| wanted.is_none_or(|wanted| wanted == version))
+}
+
+/// A folder that holds `program`, in a major version that `is_wanted`.
+pub(crate) fn find_with(program: &str, is_wanted: impl Fn(u32) -> bool) -> Option<PathBuf> {
+    let with_version = |folder| with_version(folder, program);
     let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
-    let fits = |(version, _): &(u32, PathBuf)| wanted.is_none_or(|wanted| wanted == *version);
+    let fits = |(version, _): &(u32, PathBuf)| is_wanted(*version);
     let found = on_path.into_iter().filter_map(with_version).find(fits).or_else(|| {
         // Debian's layout, then that of the project's own RPMs, of SUSE and Alpine, and of a source build.
         let places = [
@@ -34,9 +40,11 @@ fn children(parent: &Path, prefix: &str) -> impl Iterator<Item = PathBuf> {
         .map(|entry| entry.path())
 }
 
-fn with_version(folder: PathBuf) -> Option<(u32, PathBuf)> {
-    folder.join("initdb").exists().then_some(())?;
-    let output = Command::new(folder.join("postgres")).arg("--version").output().ok()?;
+fn with_version(folder: PathBuf, program: &str) -> Option<(u32, PathBuf)> {
+    // Debian has wrappers on the PATH that choose a version anew each time.
+    let real = folder.join(program).canonicalize().ok().filter(|real| real.ends_with(program))?;
+    (program != "postgres" || folder.join("initdb").exists()).then_some(())?;
+    let output = Command::new(real).arg("--version").output().ok()?;
     // Such as "postgres (PostgreSQL) 15.18 (Debian 15.18-0+deb12u1)".
     let text = String::from_utf8_lossy(&output.stdout);
     let major = text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?;

@@ -1,10 +1,13 @@
 //! What the tests share. Nothing here sleeps to let something happen: it waits for a state.
 
+pub(crate) mod crowd;
 mod postgres;
 mod server;
+pub(crate) mod tls;
 mod visitor;
 
 use std::fmt::Debug;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 pub(crate) use postgres::{Postgres, Sql};
@@ -25,6 +28,17 @@ pub(crate) fn wait_for<T: Debug + PartialEq<E>, E: Debug>(expected: E, mut obser
         assert!(start.elapsed() < PATIENCE, "expected {expected:?}, and still see {actual:?}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// A loopback address that no other test has, so that fixed ports are free on it and stay so.
+pub(crate) fn own_host() -> IpAddr {
+    let [b, c, d] = [(); 3].map(|()| rand::random_range(1..255));
+    [127, b, c, d].into()
+}
+
+/// A number from the environment, for longer runs than the usual.
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
 /// One field of each item of a list, with spaces between.

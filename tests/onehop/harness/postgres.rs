@@ -15,6 +15,9 @@ pub(crate) struct Postgres {
     folder: TempDir,
 }
 
+/// Stopped processes, which go on when this is dropped.
+pub(crate) struct Frozen(Vec<Pid>);
+
 /// A session for plain SQL.
 pub(crate) struct Sql {
     client: tokio_postgres::Client,
@@ -44,6 +47,17 @@ impl Postgres {
         self.stop();
     }
 
+    pub(crate) fn freeze(&self) -> Frozen {
+        let server = Self::process_in(&self.path()).unwrap();
+        kill(server, Signal::SIGSTOP).unwrap();
+        let sessions = fs::read_dir("/proc").unwrap().filter_map(|entry| {
+            let id = entry.ok()?.file_name().to_str()?.parse().ok()?;
+            let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+            status.contains(&format!("\nPPid:\t{server}\n")).then_some(Pid::from_raw(id))
+        });
+        Frozen(sessions.filter(|id| kill(*id, Signal::SIGSTOP).is_ok()).chain([server]).collect())
+    }
+
     pub(crate) fn kill_in(folder: &Path) {
         kill(Self::process_in(folder).unwrap(), Signal::SIGKILL).unwrap();
     }
@@ -67,6 +81,12 @@ impl Postgres {
 
     pub(crate) fn sql(&self) -> Sql {
         Sql::connect(&self.url())
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|id| _ = kill(*id, Signal::SIGCONT));
     }
 }
 

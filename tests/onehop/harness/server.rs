@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use ureq::http::{HeaderMap, Request};
 
-use super::{Sql, Visitor, wait_until};
+use super::{Sql, Visitor, own_host, wait_until};
 
 /// A server on ports of the system's choosing, in a folder of its own.
 pub(crate) struct Server {
@@ -21,6 +21,7 @@ pub(crate) struct Server {
     pub(crate) home: Arc<TempDir>,
     pub(crate) arguments: Vec<String>,
     pub(crate) banner: String,
+    pub(crate) has_own_mounts: bool,
     agent: ureq::Agent,
 }
 
@@ -66,8 +67,32 @@ impl Server {
             home: Arc::new(TempDir::new().unwrap()),
             arguments: arguments.iter().chain(&ports).map(|text| text.to_string()).collect(),
             banner: String::new(),
+            has_own_mounts: false,
             agent: ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into(),
         }
+    }
+
+    /// Gives it addresses that stay the same from one process to the next.
+    pub(crate) fn on_own_host(mut self) -> Self {
+        let host = own_host();
+        self.arguments.retain(|flag| !flag.ends_with("listen=127.0.0.1:0"));
+        self.arguments.extend([format!("--listen={host}:8080"), format!("--admin-listen={host}:8081")]);
+        self
+    }
+
+    /// Starts a successor with more `flags`. Returns when the old process has ended, or else the new one's complaint.
+    pub(crate) fn upgrade(&mut self, flags: &[&str]) -> Result<(), String> {
+        let log = File::options().append(true).open(self.home.path().join("log")).unwrap();
+        let mut command = onehop(self.home.path());
+        command.args(&self.arguments).arg("--upgrade").args(flags);
+        let mut successor = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut lines = BufReader::new(successor.stdout.take().unwrap()).lines();
+        if !lines.any(|line| line.unwrap().contains("Try: ")) {
+            assert!(!successor.wait().unwrap().success());
+            return Err(self.log().lines().rfind(|line| line.starts_with("error: ")).unwrap().into());
+        }
+        assert!(self.process.replace(successor).unwrap().wait().unwrap().success());
+        Ok(())
     }
 
     /// Stops it if it runs, and starts it on the same folder.
@@ -78,7 +103,8 @@ impl Server {
 
     /// Starts it through `command`, and returns when it has printed its start-up lines.
     pub(crate) fn launch(&mut self, mut command: Command) {
-        let log = File::create(self.home.path().join("log")).unwrap();
+        let log = File::options().create(true).append(true).open(self.home.path().join("log")).unwrap();
+        log.set_len(0).unwrap();
         let mut process = command.args(&self.arguments).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap());
         (self.process, self.banner) = (Some(process), String::new());
@@ -108,7 +134,10 @@ impl Server {
     }
 
     pub(crate) fn data(&self) -> PathBuf {
-        self.home.path().join("onehop-data")
+        let path = self.home.path().join("onehop-data");
+        let as_it_sees =
+            |process: &Child| PathBuf::from(format!("/proc/{}/root{}", process.id(), path.display()));
+        self.process.as_ref().filter(|_| self.has_own_mounts).map_or(path.clone(), as_it_sees)
     }
 
     pub(crate) fn log(&self) -> String {
@@ -127,6 +156,19 @@ impl Server {
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.line("redirects").trim_start_matches("http://").parse().unwrap()
+    }
+
+    /// The address on the start-up line of this name that is for HTTPS.
+    pub(crate) fn https_line(&self, name: &str) -> SocketAddr {
+        let address = self
+            .banner
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(name)?.trim().strip_prefix("https://"));
+        address.unwrap().parse().unwrap()
+    }
+
+    pub(crate) fn tls_address(&self) -> SocketAddr {
+        self.https_line("redirects")
     }
 
     /// A session with its embedded Postgres.

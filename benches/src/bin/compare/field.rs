@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use onehop_bench::load::{Load, Outcome};
 use onehop_bench::machine::{self, Cores};
-use onehop_bench::{Onehop, scratch_folder, sibling_program};
+use onehop_bench::tls::Identity;
+use onehop_bench::{Onehop, free_address, scratch_folder, sibling_program};
 use tempfile::TempDir;
 
 use crate::Options;
-use crate::peers::Peer;
+use crate::peers::{Https, Peer};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Server {
@@ -31,6 +32,9 @@ pub(crate) struct Field {
     pub(crate) large: Option<Onehop>,
     pub(crate) baseline: Option<Onehop>,
     pub(crate) haproxy: Peer,
+    pub(crate) identity: Identity,
+    /// onehop's, nginx's and HAProxy's.
+    tls_addresses: [SocketAddr; 3],
     floor: Peer,
     nginx: Peer,
     logging_nginx: SocketAddr,
@@ -67,21 +71,26 @@ impl Field {
     pub(crate) fn start(options: &Options, cores: Cores) -> Result<Self> {
         let (links, large_links) = (options.links, options.large_links());
         let (ours, scratch) = (sibling_program("onehop")?, scratch_folder()?);
-        let start = |program: &str, name: &str, links: u64| {
+        let identity = Identity::new_in(scratch.path())?;
+        let tls_addresses = [free_address()?, free_address()?, free_address()?];
+        let start = |program: &str, name: &str, links: u64, more: &[&str]| {
             eprintln!("Loading {links} links into {name}");
             let folder = options.keep.as_deref().unwrap_or(scratch.path()).join(format!("{name}-{links}"));
             let [server, background] = cores.onehop_flags();
-            let flags = [&*server, &background, "--driver", &options.driver];
+            let flags = [&[&*server, &background, "--driver", &options.driver], more].concat();
             let mut onehop = Onehop::start_program(program, &folder, &flags)?;
             onehop.load_links(links).map(|()| onehop)
         };
-        let onehop = start(&ours, "onehop", links)?;
-        let large = (large_links > 0).then(|| start(&ours, "large", large_links)).transpose()?;
+        let https =
+            ["--tls-listen", &tls_addresses[0].to_string(), "--tls-cert", &identity.file.to_string_lossy()];
+        let onehop = start(&ours, "onehop", links, &https)?;
+        let large = (large_links > 0).then(|| start(&ours, "large", large_links, &[])).transpose()?;
         let baseline =
-            options.baseline.as_ref().map(|program| start(program, "baseline", links)).transpose()?;
+            options.baseline.as_ref().map(|program| start(program, "baseline", links, &[])).transpose()?;
         eprintln!("Starting the floor, nginx and HAProxy");
-        let (floor, haproxy) = (Peer::floor(links, &cores)?, Peer::haproxy(links, &cores)?);
-        let (nginx, logging_nginx) = Peer::nginx(links, &cores)?;
+        let (floor, haproxy) =
+            (Peer::floor(links, &cores)?, Peer::haproxy(links, &cores, &Https(tls_addresses[2], &identity))?);
+        let (nginx, logging_nginx) = Peer::nginx(links, &cores, &Https(tls_addresses[1], &identity))?;
         // The peers' files would otherwise be written out during some round.
         nix::unistd::sync();
         Ok(Self {
@@ -90,6 +99,8 @@ impl Field {
             large,
             baseline,
             haproxy,
+            identity,
+            tls_addresses,
             floor,
             nginx,
             logging_nginx,
@@ -108,6 +119,14 @@ impl Field {
             Server::Nginx => self.nginx.address,
             Server::LoggingNginx => self.logging_nginx,
             Server::Haproxy => self.haproxy.address,
+        }
+    }
+
+    pub(crate) fn tls_address(&self, server: Server) -> SocketAddr {
+        match server {
+            Server::Nginx => self.tls_addresses[1],
+            Server::Haproxy => self.tls_addresses[2],
+            _ => self.tls_addresses[0],
         }
     }
 
@@ -157,7 +176,7 @@ impl Field {
         }
     }
 
-    fn cpu(&self, server: Server) -> Result<Duration> {
+    pub(crate) fn cpu(&self, server: Server) -> Result<Duration> {
         match (self.as_onehop(server), server) {
             (Some(onehop), _) => onehop.process().threads_cpu("worker-"),
             (_, Server::Floor) => Ok(self.floor.process.cpu()),

@@ -25,6 +25,11 @@ pub(crate) enum Measure {
     Created {
         rate: u64,
     },
+    /// Microseconds a click, each with a full TLS handshake.
+    HandshakeCpu,
+    /// Handshakes a second in a burst, and the microseconds that established connections wait meanwhile.
+    HandshakeRate,
+    P99AmongHandshakes,
     RestartMs,
     /// One value for each edit.
     EditMs,

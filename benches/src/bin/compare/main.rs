@@ -3,6 +3,7 @@
 mod chart;
 mod field;
 mod figures;
+mod https;
 mod latency;
 mod operations;
 mod peers;
@@ -65,6 +66,7 @@ struct Options {
 enum Part {
     Operations,
     Cpu,
+    Https,
     Latency,
 }
 
@@ -115,6 +117,9 @@ fn measure(options: &Options, cores: Cores) -> Result<Figures> {
     field.put_load_first();
     if wanted(Part::Cpu) {
         workloads::measure(&field, options, &mut figures)?;
+    }
+    if wanted(Part::Https) {
+        https::measure(&field, options, &mut figures)?;
     }
     // Last, because it adds links.
     if wanted(Part::Latency) {

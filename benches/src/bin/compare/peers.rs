@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use onehop_bench::machine::{self, Cores};
+use onehop_bench::tls::Identity;
 use onehop_bench::visitor::Visitor;
 use onehop_bench::{Process, free_address, links, scratch_folder, sibling_program};
 use tempfile::TempDir;
@@ -17,6 +18,9 @@ pub(crate) struct Peer {
     command: Vec<String>,
     folder: TempDir,
 }
+
+/// Where a peer serves HTTPS, and with what.
+pub(crate) struct Https<'a>(pub(crate) SocketAddr, pub(crate) &'a Identity);
 
 impl Peer {
     pub(crate) fn floor(links: u64, cores: &Cores) -> Result<Self> {
@@ -31,7 +35,7 @@ impl Peer {
     }
 
     /// Returns too the address at which it keeps an access log.
-    pub(crate) fn nginx(links: u64, cores: &Cores) -> Result<(Self, SocketAddr)> {
+    pub(crate) fn nginx(links: u64, cores: &Cores, https: &Https<'_>) -> Result<(Self, SocketAddr)> {
         let (folder, address, logging) = (scratch_folder()?, free_address()?, free_address()?);
         links::write(File::create(folder.path().join("links.map"))?, 0..links, |code, url| {
             format!("/{code} {url};")
@@ -39,7 +43,7 @@ impl Peer {
         let highest = cores.server.iter().copied().max().unwrap_or(0);
         let mask: String =
             (0..=highest).rev().map(|core| if cores.server.contains(&core) { '1' } else { '0' }).collect();
-        let config = fill(include_str!("../../../peers/nginx.conf"), address, cores)
+        let config = fill(include_str!("../../../peers/nginx.conf"), address, cores, https, &folder)?
             .replace("@LOGGING_ADDRESS@", &logging.to_string())
             .replace("@CORE_MASK@", &mask)
             .replace("@DESCRIPTORS@", &machine::raise_descriptor_limit()?.min(1 << 15).to_string())
@@ -50,12 +54,12 @@ impl Peer {
         Ok((Self::start(command.into(), address, folder)?, logging))
     }
 
-    pub(crate) fn haproxy(links: u64, cores: &Cores) -> Result<Self> {
+    pub(crate) fn haproxy(links: u64, cores: &Cores, https: &Https<'_>) -> Result<Self> {
         let (folder, address) = (scratch_folder()?, free_address()?);
         links::write(File::create(folder.path().join("links.map"))?, 0..links, |code, url| {
             format!("/{code} {url}")
         })?;
-        let config = fill(include_str!("../../../peers/haproxy.cfg"), address, cores)
+        let config = fill(include_str!("../../../peers/haproxy.cfg"), address, cores, https, &folder)?
             .replace("@CORE_WORDS@", &machine::list(&cores.server).replace(',', " "));
         fs::write(folder.path().join("haproxy.cfg"), config)?;
         let prefix = folder.path().to_string_lossy().into_owned();
@@ -94,6 +98,15 @@ fn serve(command: &[String], address: SocketAddr, folder: &TempDir) -> Result<Pr
     Ok(process)
 }
 
-fn fill(config: &str, address: SocketAddr, cores: &Cores) -> String {
-    config.replace("@ADDRESS@", &address.to_string()).replace("@WORKERS@", &cores.server.len().to_string())
+fn fill(
+    config: &str,
+    address: SocketAddr,
+    cores: &Cores,
+    Https(tls_address, identity): &Https<'_>,
+    folder: &TempDir,
+) -> Result<String> {
+    fs::copy(&identity.file, folder.path().join("certificate.pem"))?;
+    let config =
+        config.replace("@ADDRESS@", &address.to_string()).replace("@TLS_ADDRESS@", &tls_address.to_string());
+    Ok(config.replace("@WORKERS@", &cores.server.len().to_string()))
 }

@@ -3,8 +3,8 @@
 use crate::field::Server;
 use crate::figures::{Figures, Measure};
 use crate::latency::{PER_MILLES, RATES};
-use crate::targets;
 use crate::workloads::{RIVALS, Workload};
+use crate::{https, targets};
 
 pub(crate) fn print(figures: &Figures) {
     let by_workload = |title, measure: fn(Workload) -> Measure, decimals| {
@@ -56,6 +56,16 @@ pub(crate) fn print(figures: &Figures) {
         }
     }
     table("Latency, µs", &["p50", "p99", "p99.9", "Rounds with p99 over 1 ms"], rows);
+
+    let rows = [
+        ("CPU per click with a full handshake, µs", Measure::HandshakeCpu),
+        ("Handshakes/s in a burst", Measure::HandshakeRate),
+        ("p99 of established connections meanwhile, µs", Measure::P99AmongHandshakes),
+    ];
+    let row = |(name, measure): (&str, _)| {
+        (name.into(), https::SERVERS.map(|server| figures.spread(measure, server, 0)).into())
+    };
+    table("HTTPS", &https::SERVERS.map(Server::name), rows.map(row));
 
     let servers = [Server::Onehop, Server::Large, Server::Haproxy];
     let row = |name: &str, measure, decimals| {

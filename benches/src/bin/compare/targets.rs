@@ -49,6 +49,9 @@ pub(crate) fn all(figures: &Figures) -> Vec<Target> {
         figures.ratio(logging, whole),
     );
 
+    let handshakes = figures.ratio((Measure::HandshakeCpu, Nginx), (Measure::HandshakeCpu, Onehop));
+    add("A full TLS handshake a click, CPU: nginx ÷ onehop", AtLeast(1.0), handshakes);
+
     for (rate, busy) in RATES.into_iter().flat_map(|rate| [(rate, false), (rate, true)]) {
         let p99 = |busy| Measure::Latency { rate, busy, per_mille: 990 };
         let name = format!("p99 at {}k/s{}", rate / 1000, if busy { ", creating links" } else { "" });

@@ -1,0 +1,165 @@
+//! Choosing the certificate for a handshake.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use onehop_store::CertificateSource;
+use rustls::ServerConfig;
+use rustls::crypto::ring::Ticketer;
+use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use crate::Certificate;
+
+/// All the certificates of a process. They are swapped without a lock on the workers' side.
+#[derive(Debug, Default)]
+pub struct Certificates {
+    /// Its certificate serves a client that names no host, or one that has none.
+    default_host: Option<String>,
+    files: ArcSwap<Table>,
+    uploads: ArcSwap<Table>,
+    issued: ArcSwap<Table>,
+    challenges: ArcSwap<Table>,
+}
+
+/// Certificates by name, the one that lasts longest first.
+#[derive(Debug, Default)]
+struct Table {
+    by_name: HashMap<String, Vec<Arc<Certificate>>>,
+    first: Option<Arc<Certificate>>,
+}
+
+/// RFC 8737: a certificate authority asks for this protocol to see that we control a name.
+const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
+
+impl Certificates {
+    pub fn new(default_host: Option<String>) -> Arc<Self> {
+        Arc::new(Self { default_host, ..Self::default() })
+    }
+
+    /// All who share the result can resume each other's sessions.
+    pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
+        let builder = ServerConfig::builder_with_provider(crate::provider());
+        let mut config = builder
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(self.clone());
+        config.alpn_protocols = [b"http/1.1", b"http/1.0", ACME_PROTOCOL].map(<[u8]>::to_vec).into();
+        // Tickets, whose key changes every six hours, need no memory here and no cache for workers to queue at.
+        config.ticketer = Ticketer::new()?;
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 1;
+        Ok(Arc::new(config))
+    }
+
+    /// Each name, and when the certificate that serves it expires.
+    pub fn expiries(&self) -> Vec<(String, Timestamp)> {
+        let tables = [&self.files, &self.uploads, &self.issued].map(ArcSwap::load_full);
+        let mut names: Vec<_> = tables.iter().flat_map(|table| table.by_name.keys()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let now = Timestamp::now();
+        names
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), self.for_host(name, now)?.expires_at)))
+            .collect()
+    }
+
+    /// Whether a file or an upload will still serve `host` at that time.
+    pub(crate) fn is_provided(&self, host: &str, at: Timestamp) -> bool {
+        [&self.files, &self.uploads]
+            .iter()
+            .any(|table| table.load().matching(host).any(|one| one.is_valid(at)))
+    }
+
+    pub(crate) fn set_files(&self, certificates: impl Iterator<Item = Arc<Certificate>>) {
+        self.files.store(Table::of(certificates));
+    }
+
+    pub(crate) fn set_stored(&self, stored: &[(CertificateSource, Arc<Certificate>)]) {
+        use CertificateSource::{Acme, Challenge, Upload};
+        for (table, source) in [(&self.uploads, Upload), (&self.issued, Acme), (&self.challenges, Challenge)]
+        {
+            table.store(Table::of(stored.iter().filter(|one| one.0 == source).map(|one| one.1.clone())));
+        }
+    }
+
+    /// A file comes before an upload, and that before ACME, but a valid certificate before any other.
+    fn for_host(&self, host: &str, now: Timestamp) -> Option<Arc<Certificate>> {
+        let tables = [&self.files, &self.uploads, &self.issued].map(ArcSwap::load);
+        let candidates = || tables.iter().flat_map(|table| table.matching(host));
+        candidates().find(|one| one.is_valid(now)).or_else(|| candidates().next()).cloned()
+    }
+
+    fn choose(&self, host: Option<&str>, now: Timestamp) -> Option<Arc<Certificate>> {
+        let mut hosts = host.into_iter().chain(self.default_host.as_deref());
+        hosts.find_map(|host| self.for_host(host, now)).or_else(|| self.files.load().first.clone())
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if hello.alpn().is_some_and(|protocols| protocols.eq([ACME_PROTOCOL])) {
+            return Some(self.challenges.load().matching(hello.server_name()?).next()?.key.clone());
+        }
+        let host = hello.server_name().map(|host| host.trim_end_matches('.'));
+        Some(self.choose(host, Timestamp::now())?.key.clone())
+    }
+}
+
+impl Table {
+    fn of(certificates: impl Iterator<Item = Arc<Certificate>>) -> Arc<Self> {
+        let mut table = Self::default();
+        for certificate in certificates {
+            for name in &certificate.names {
+                table.by_name.entry(name.clone()).or_default().push(certificate.clone());
+            }
+            table.first.get_or_insert(certificate);
+        }
+        table.by_name.values_mut().for_each(|list| list.sort_by_key(|one| Reverse(one.expires_at)));
+        Arc::new(table)
+    }
+
+    fn matching(&self, host: &str) -> impl Iterator<Item = &Arc<Certificate>> {
+        let wildcard = || self.by_name.get(&format!("*.{}", host.split_once('.')?.1));
+        self.by_name.get(host).into_iter().chain(std::iter::once_with(wildcard).flatten()).flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::certificate::tests::issue;
+
+    #[test]
+    fn valid_beats_expired_then_file_beats_upload_beats_acme() {
+        let new = |name, last_year| {
+            let (chain, key) = issue(&[name], last_year);
+            Arc::new(Certificate::from_pem(chain.as_bytes(), key.as_bytes()).unwrap())
+        };
+        let certificates = Certificates::new(Some("default.example".into()));
+        certificates.set_files([new("a.go.example", 2030)].into_iter());
+        certificates.set_stored(&[
+            (CertificateSource::Upload, new("*.go.example", 2040)),
+            (CertificateSource::Acme, new("a.go.example", 2050)),
+            (CertificateSource::Acme, new("default.example", 2060)),
+            (CertificateSource::Challenge, new("new.example", 2070)),
+        ]);
+        for (host, year, expected) in [
+            (Some("a.go.example"), 2025, 2030),
+            (Some("a.go.example"), 2035, 2040),
+            (Some("a.go.example"), 2045, 2050),
+            (Some("a.go.example"), 2055, 2030),
+            (Some("b.go.example"), 2025, 2040),
+            (Some("a.b.go.example"), 2025, 2060),
+            (Some("new.example"), 2025, 2060),
+            (None, 2025, 2060),
+        ] {
+            let chosen = certificates.choose(host, format!("{year}-01-01T00:00Z").parse().unwrap()).unwrap();
+            assert_eq!(chosen.expires_at.to_string()[..4], expected.to_string(), "{host:?} in {year}");
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Readiness and socket activation. Outside systemd, these do nothing.
+
+use anyhow::Context;
+use listenfd::ListenFd;
+use onehop_proxy::Inherited;
+use sd_notify::NotifyState;
+
+/// It changes the environment, so call it before any thread is started.
+pub(super) fn sockets() -> anyhow::Result<Inherited> {
+    let mut given = ListenFd::from_env();
+    let sockets = (0..given.len()).filter_map(|place| given.take_tcp_listener(place).transpose());
+    let sockets = sockets
+        .collect::<Result<_, _>>()
+        .context("the socket unit may have only ListenStream= with TCP ports")?;
+    Ok(Inherited { sockets, outlive_us: true })
+}
+
+pub(super) fn ready() {
+    tell(NotifyState::Ready);
+}
+
+pub(super) fn stopping() {
+    tell(NotifyState::Stopping);
+}
+
+/// So that this process's end is not taken for the service's.
+pub(super) fn succeeded_by(process: u32) {
+    tell(NotifyState::MainPid(process));
+}
+
+fn tell(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}

@@ -1,0 +1,71 @@
+# Example alerts. They expect a scrape job named onehop, with every process's admin port as a target.
+# docs/operations.md says what each failure costs.
+groups:
+  - name: onehop
+    rules:
+      - alert: OnehopDown
+        expr: up{job="onehop"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: OnehopHasNoView
+        expr: onehop_driver_info unless on (job, instance) onehop_view_bytes
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} answers 503 to every visitor. Its log says why."
+
+      - alert: OnehopViewLags
+        expr: onehop_view_lag_seconds > 30
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not see new links or edits. Check the database."
+
+      - alert: OnehopLosesClicks
+        expr: increase(onehop_clicks_lost_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost clicks. Its log says why."
+
+      - alert: OnehopSpoolFills
+        expr: onehop_spool_bytes / onehop_spool_max_bytes > 0.5
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spool of {{ $labels.instance }} is over half full. Check the database."
+
+      - alert: OnehopDrainFallsBehind
+        expr: min_over_time(onehop_ring_bytes[2m]) > 8e6
+        labels: {severity: warning}
+        annotations:
+          summary: "Clicks wait in the rings of {{ $labels.instance }}. Give it more --background-cores."
+
+      - alert: OnehopNearsConnectionLimit
+        expr: onehop_connections / onehop_max_connections > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is about to close idle connections to make room."
+
+      - alert: OnehopCannotAccept
+        expr: rate(onehop_accept_failures_total[5m]) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is short of descriptors or memory."
+
+      - alert: OnehopCertificateExpires
+        expr: onehop_certificate_expiry_timestamp_seconds - time() < 5 * 86400
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate of {{ $labels.name }} expires within 5 days."
+
+      - alert: OnehopRunsOnEpoll
+        expr: onehop_driver_info{driver="epoll"}
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} does not use io_uring. `onehop doctor` says why."
