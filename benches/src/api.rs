@@ -1,5 +1,7 @@
 //! A client of the admin port.
 
+use std::fs::File;
+use std::io::Read;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -16,7 +18,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub(crate) fn new(address: SocketAddr, key: &str) -> Self {
+    pub fn new(address: SocketAddr, key: &str) -> Self {
         let config = Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent = config.timeout_global(Some(Duration::from_secs(120))).build().into();
         Self { agent, address, key: key.to_owned() }
@@ -26,6 +28,16 @@ impl Api {
     pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value> {
         let text = self.send(method, &format!("/api/v1{path}"), body.map(Value::to_string))?;
         Ok(if text.is_empty() { Value::Null } else { serde_json::from_str(&text)? })
+    }
+
+    /// Posts a CSV file, and returns the answer as it arrives.
+    pub fn upload(&self, path: &str, file: File) -> Result<impl Read + use<>> {
+        let request = self.agent.post(format!("http://{}/api/v1{path}", self.address));
+        let request =
+            request.header("Authorization", format!("Bearer {}", self.key)).content_type("text/csv");
+        let response = request.config().timeout_global(None).build().send(file)?;
+        ensure!(response.status().is_success(), "{path} answered {}", response.status());
+        Ok(response.into_body().into_reader())
     }
 
     /// The sum of a metric over its labels, such as `onehop_answers_total`.

@@ -1,6 +1,7 @@
 //! A throwaway `onehop up`, on free ports of the loopback address.
 
 use std::fs;
+use std::io::{BufWriter, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -92,12 +93,8 @@ impl Onehop {
             if self.sql(&is_there)?.is_empty() {
                 // Searches are not measured here, and their index would slow the load many times over.
                 self.sql("DROP INDEX IF EXISTS links_search")?;
-                let mut copy =
-                    self.psql("COPY links (code, destination) FROM STDIN").stdin(Stdio::piped()).spawn()?;
-                let input = copy.stdin.take().expect("it was piped");
-                let written = links::write(input, start..end, |code, url| format!("{code}\t{url}"));
-                ensure!(copy.wait()?.success(), "psql could not load the links");
-                written?;
+                let row = |number| format!("{}\t{}", links::code(number), links::destination(number));
+                self.copy("links (code, destination)", (start..end).map(row))?;
             }
             wait_until("the links are served", || {
                 Visitor::connect(self.address)?.ask(&links::code(end - 1), |answer| answer.status == 302)
@@ -110,6 +107,46 @@ impl Onehop {
             self.rebuild()?;
         }
         Ok(())
+    }
+
+    /// Like `load_links`, and then builds the search index again.
+    pub fn load_searchable_links(&mut self, count: u64) -> Result<()> {
+        if self.sql("SELECT to_regclass('search_index')")?.is_empty() {
+            self.sql("CREATE TABLE search_index AS SELECT pg_get_indexdef('links_search'::regclass)")?;
+        }
+        self.load_links(count)?;
+        let create = self.sql("TABLE search_index")?.replacen("INDEX", "INDEX IF NOT EXISTS", 1);
+        self.sql(&format!("SET maintenance_work_mem = '1GB'; {create}; ANALYZE links"))?;
+        self.sql("CHECKPOINT").map(drop)
+    }
+
+    /// Copies `rows`, with tabs between their values, into a table such as `links (code, destination)`.
+    pub fn copy(&self, table: &str, mut rows: impl Iterator<Item = String>) -> Result<()> {
+        let mut copy = self.psql(&format!("COPY {table} FROM STDIN")).stdin(Stdio::piped()).spawn()?;
+        let mut input = BufWriter::new(copy.stdin.take().expect("it was piped"));
+        let written = rows.try_for_each(|row| writeln!(input, "{row}"));
+        drop(input);
+        ensure!(copy.wait()?.success(), "psql could not load {table}");
+        Ok(written?)
+    }
+
+    /// Starts an `onehop control` on the same database, and returns it with its address.
+    pub fn second_control(&self) -> Result<(Process, SocketAddr)> {
+        let (address, folder) = (free_address()?, self.folder.join("control"));
+        fs::create_dir_all(&folder)?;
+        let command = [
+            self.command[0].clone(),
+            "control".into(),
+            format!("--data-dir={}", folder.display()),
+            format!("--admin-listen={address}"),
+            format!(
+                "--database-url=postgres://onehop@/postgres?host={}",
+                self.folder.join("postgres").display()
+            ),
+        ];
+        let (mut process, api) = (spawn(&command, &folder)?, Api::new(address, &self.key));
+        process.wait_until("control is up", || api.call("GET", "/me", None).is_ok())?;
+        Ok((process, address))
     }
 
     /// Runs one statement through `psql`, and returns its rows, with `|` between columns.

@@ -94,6 +94,11 @@ impl Process {
         Ok(status_field(self.id(), "RssAnon:").context("the process has ended")? * 1024)
     }
 
+    /// The most that was ever resident, files included.
+    pub fn peak_memory_bytes(&self) -> Result<u64> {
+        Ok(status_field(self.id(), "VmHWM:").context("the process has ended")? * 1024)
+    }
+
     pub fn stop(&mut self) {
         if matches!(self.child.try_wait(), Ok(None)) {
             let _ = kill(Pid::from_raw(self.id().cast_signed()), Signal::SIGTERM);

@@ -7,9 +7,11 @@
 mod accounts;
 mod auth;
 mod blocklist;
+mod campaigns;
 mod certificates;
 mod domains;
 mod extract;
+mod files;
 mod history;
 mod idempotency;
 mod jobs;
@@ -27,6 +29,8 @@ mod screen;
 mod stall;
 mod stats;
 mod target;
+mod transfer;
+mod unread;
 mod values;
 mod web_risk;
 
@@ -34,6 +38,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::middleware::map_request;
 use onehop_model::Schemes;
 use onehop_store::Store;
 use utoipa_axum::router::OpenApiRouter;
@@ -52,6 +57,8 @@ pub struct Settings {
     pub default_ttl: Option<Lifetime>,
     pub web_risk: Option<WebRisk>,
     pub click_retention_days: u16,
+    /// Where files are kept while they are read.
+    pub upload_folder: std::path::PathBuf,
 }
 
 /// What every handler shares.
@@ -60,6 +67,7 @@ struct Api {
     settings: Settings,
     live: live::Watcher,
     rates: limits::Rates,
+    uploads: files::Uploads,
 }
 
 type App = Arc<Api>;
@@ -74,8 +82,11 @@ pub fn router(store: Store, settings: Settings) -> Router {
     let live = live::Watcher::start(store.clone());
     let stall =
         axum::middleware::from_fn_with_state(stall::Watch::new(store.clone()), stall::give_up_when_frozen);
-    let api = Arc::new(Api { live, store, settings, rates: limits::Rates::default() });
+    let uploads = files::Uploads::new(settings.upload_folder.clone());
+    let api = Arc::new(Api { live, store, settings, uploads, rates: limits::Rates::default() });
     let routes = links::routes()
+        .merge(campaigns::routes())
+        .merge(transfer::routes())
         .merge(stats::routes())
         .merge(accounts::routes())
         .merge(keys::routes())
@@ -88,5 +99,9 @@ pub fn router(store: Store, settings: Settings) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         });
-    Router::new().nest("/api/v1", routes).layer(stall).with_state(api)
+    Router::new()
+        .nest("/api/v1", routes)
+        .layer(stall)
+        .layer(map_request(unread::discard_when_dropped))
+        .with_state(api)
 }

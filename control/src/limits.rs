@@ -44,7 +44,7 @@ pub(crate) async fn links_left(db: Db<'_>, caller: &Caller) -> Result<usize, Pro
     Ok((limit as usize).saturating_sub(db.lock_links_today(caller.account.id).await? as usize))
 }
 
-pub(crate) fn over_quota(caller: &Caller, wanted: usize, left: usize) -> Problem {
+pub(crate) fn over_quota(caller: &Caller, wanted: impl std::fmt::Display, left: usize) -> Problem {
     const DAY: i64 = 86_400;
     let limit = caller.account.fields.links_per_day.unwrap_or_default();
     Problem::too_many(

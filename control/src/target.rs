@@ -1,7 +1,7 @@
 //! The fields that links and campaigns share: where and when visitors are sent on.
 
 use jiff::Timestamp;
-use onehop_model::{Destination, Schedule, UnixMillis};
+use onehop_model::{Destination, Schedule, Template, UnixMillis};
 use onehop_store::Target;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -37,6 +37,13 @@ pub(crate) struct TargetPatch {
     pub(crate) forward_query: Option<Option<bool>>,
 }
 
+/// What a target's `original_url` is.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Url,
+    Template,
+}
+
 /// A target in an answer.
 #[derive(Deserialize, Serialize, ToSchema)]
 pub(crate) struct ShownTarget {
@@ -53,7 +60,7 @@ pub(crate) struct ShownTarget {
 macro_rules! with_target {
     ($(#[$outer:meta])* struct $name:ident { $(#[$url:meta])* original_url, $($own:tt)* }) => {
         $(#[$outer])*
-        #[derive(Default, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(Clone, Default, serde::Deserialize, utoipa::ToSchema)]
         #[serde(deny_unknown_fields, expecting = "an object")]
         pub(crate) struct $name {
             $(#[$url])*
@@ -107,13 +114,12 @@ impl TargetPatch {
         Ok(self)
     }
 
-    /// `normalise` gives the normal form of a new `original_url`.
-    pub(crate) fn apply(
-        self,
-        api: &Api,
-        target: &mut Target,
-        normalise: impl FnOnce(&str) -> Result<String, Problem>,
-    ) -> Result<(), Problem> {
+    pub(crate) fn apply(self, api: &Api, target: &mut Target, kind: Kind) -> Result<(), Problem> {
+        let normalise = |text| match kind {
+            Kind::Url => api.normalise("original_url", text),
+            Kind::Template => Template::normalise(text, &api.settings.schemes)
+                .map_err(|fault| Problem::invalid("original_url", fault)),
+        };
         let moves = self.original_url.is_some() || self.utm.is_some();
         set(&mut target.original_url, self.original_url.as_deref().map(normalise).transpose()?);
         if target.original_url.is_empty() {
@@ -130,8 +136,13 @@ impl TargetPatch {
             let named = UTM_NAMES.into_iter().zip(&target.utm);
             let parameters: Vec<_> =
                 named.filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
-            target.destination = Destination::with_parameters(&target.original_url, &parameters)
-                .map_err(|fault| Problem::invalid("original_url", format!("with utm {fault}")))?;
+            target.destination = match kind {
+                Kind::Url => {
+                    Destination::with_parameters(&target.original_url, &parameters).map_err(Into::into)
+                }
+                Kind::Template => Template::with_parameters(&target.original_url, &parameters),
+            }
+            .map_err(|fault| Problem::invalid("original_url", format!("with utm {fault}")))?;
         }
         api.set_url("fallback_url", &mut target.fallback_url, self.fallback_url)?;
         set(&mut target.starts_at, self.starts_at.map(|time| time.map(|time| time.0)));

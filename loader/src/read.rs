@@ -43,8 +43,8 @@ pub(crate) async fn blocklist<'a>(
 impl Source<'_> {
     pub(crate) async fn snapshot(&self, mut builder: Builder) -> Result<Snapshot, Error> {
         let (mut bad_rows, mut fresh) = (0, HashSet::new());
-        let add = |PublishedLink { key, link, is_gone }: PublishedLink<'_>| {
-            let checked = || urls(&link).try_for_each(Destination::check_stored);
+        let add = |PublishedLink { key, link, is_gone, values }: PublishedLink<'_>| {
+            let checked = || values.and_then(|()| urls(&link).try_for_each(Destination::check_stored));
             let entry = match (!is_gone).then(checked) {
                 Some(Ok(())) => self.entry(link),
                 Some(Err(fault)) => {
@@ -97,7 +97,14 @@ impl Source<'_> {
             Shared::Domain(domain) => {
                 ("domain", domain.id.0, vec![&mut domain.root_url, &mut domain.fallback_url])
             }
-            Shared::Campaign(campaign) => ("campaign", campaign.id.0, vec![&mut campaign.fallback_url]),
+            Shared::Campaign(campaign) => {
+                // Workers check what is left open here, so no edit has to visit every recipient.
+                campaign.template.take_if(|template| self.blocklist.covers(template.filled([]).as_bytes()));
+                let blocked =
+                    campaign.template.as_ref().map(|template| self.blocklist.beyond(template.start()));
+                campaign.blocked = blocked.unwrap_or_default();
+                ("campaign", campaign.id.0, vec![&mut campaign.fallback_url])
+            }
             Shared::Account(_) => return,
         };
         for url in urls {
@@ -114,5 +121,5 @@ impl Source<'_> {
 }
 
 fn urls<'a>(link: &Link<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    [link.destination].into_iter().chain(link.fallback)
+    link.campaign.is_none().then_some(link.destination).into_iter().chain(link.fallback)
 }

@@ -32,11 +32,14 @@ pub struct Blocklist {
     hosts: HashMap<Box<[u8]>, Blocked>,
 }
 
+/// The blocked paths of one host. They are sorted, and none starts with another, so only one can match.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Prefixes(pub Vec<Vec<u8>>);
+
 #[derive(Debug)]
 enum Blocked {
     Whole,
-    /// Sorted, and none starts with another. So only one can be a prefix of any given path.
-    Prefixes(Vec<Vec<u8>>),
+    Prefixes(Prefixes),
 }
 
 impl Pattern {
@@ -95,17 +98,18 @@ impl Blocklist {
     pub fn new(patterns: impl IntoIterator<Item = Pattern>) -> Self {
         let mut hosts = HashMap::<Box<[u8]>, Blocked>::new();
         for pattern in patterns {
-            let blocked =
-                hosts.entry(pattern.host().as_bytes().into()).or_insert(Blocked::Prefixes(Vec::new()));
+            let blocked = hosts
+                .entry(pattern.host().as_bytes().into())
+                .or_insert(Blocked::Prefixes(Prefixes::default()));
             match (split(pattern.0.as_bytes()), blocked) {
                 (Some((_, path)), Blocked::Prefixes(prefixes)) => {
-                    prefixes.push(comparable(path, path.ends_with(b"#")))
+                    prefixes.0.push(comparable(path, path.ends_with(b"#")).collect())
                 }
                 (_, blocked) => *blocked = Blocked::Whole,
             }
         }
         for blocked in hosts.values_mut() {
-            if let Blocked::Prefixes(prefixes) = blocked {
+            if let Blocked::Prefixes(Prefixes(prefixes)) = blocked {
                 prefixes.sort_unstable();
                 prefixes.dedup_by(|later, earlier| later.starts_with(earlier));
             }
@@ -125,14 +129,36 @@ impl Blocklist {
         let lowered = host.iter().any(u8::is_ascii_uppercase).then(|| host.to_ascii_lowercase());
         with_parents(lowered.as_deref().unwrap_or(host)).any(|name| match self.hosts.get(name) {
             Some(Blocked::Whole) => true,
-            Some(Blocked::Prefixes(prefixes)) if name.len() == host.len() => {
-                let path = comparable(path, true);
-                prefixes[..prefixes.partition_point(|prefix| *prefix <= path)]
-                    .last()
-                    .is_some_and(|p| path.starts_with(p))
-            }
+            Some(Blocked::Prefixes(prefixes)) if name.len() == host.len() => prefixes.cover_path(path),
             _ => false,
         })
+    }
+
+    /// The entries that cover some of the URLs which begin with `start`.
+    pub fn beyond(&self, start: &[u8]) -> Prefixes {
+        let (host, path) = split(start).unwrap_or_default();
+        let Some(Blocked::Prefixes(prefixes)) = self.hosts.get(&*host.to_ascii_lowercase()) else {
+            return Prefixes::default();
+        };
+        // What follows could complete an escape.
+        let whole = path.iter().rposition(|byte| *byte == b'%').filter(|at| at + 2 >= path.len());
+        let path: Vec<_> = comparable(&path[..whole.unwrap_or(path.len())], false).collect();
+        Prefixes(prefixes.0.iter().filter(|prefix| prefix.starts_with(&path)).cloned().collect())
+    }
+}
+
+impl Prefixes {
+    /// For a URL of their host. It allocates nothing.
+    #[inline]
+    pub fn cover(&self, url: &[u8]) -> bool {
+        !self.0.is_empty() && split(url).is_some_and(|(_, path)| self.cover_path(path))
+    }
+
+    fn cover_path(&self, path: &[u8]) -> bool {
+        let after = self.0.partition_point(|prefix| prefix.iter().copied().le(comparable(path, true)));
+        self.0[..after]
+            .last()
+            .is_some_and(|last| comparable(path, true).take(last.len()).eq(last.iter().copied()))
     }
 }
 
@@ -159,12 +185,12 @@ fn with_parents(host: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// A path and query as a server will see them, so that escapes and doubled
 /// slashes hide nothing. `#` marks the end of one that `is_whole`.
-fn comparable(path: &[u8], is_whole: bool) -> Vec<u8> {
+fn comparable(path: &[u8], is_whole: bool) -> impl Iterator<Item = u8> {
     let path = path.split(|byte| *byte == b'#').next().unwrap_or(path);
-    let mut plain: Vec<u8> = b"/".iter().copied().chain(percent_decode(path)).collect();
-    plain.dedup_by(|later, earlier| (*later, *earlier) == (b'/', b'/'));
-    plain.extend(is_whole.then_some(b'#'));
-    plain
+    let mut before = b'/';
+    let plain = percent_decode(path)
+        .filter(move |byte| (std::mem::replace(&mut before, *byte), *byte) != (b'/', b'/'));
+    [b'/'].into_iter().chain(plain).chain(is_whole.then_some(b'#'))
 }
 
 #[cfg(test)]

@@ -36,6 +36,8 @@ pub enum DestinationError {
 
 /// These run code in, or read files from, the visitor's own device.
 const FORBIDDEN_SCHEMES: [&str; 4] = ["javascript", "vbscript", "data", "file"];
+pub(crate) const UNRESERVED_ONLY: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 impl Destination {
     pub const MAX_BYTES: usize = 32 * 1024;
@@ -74,18 +76,9 @@ impl Destination {
     /// Adds parameters to a normalised `url`, after its own and before its fragment. Those of
     /// the same names are replaced, and every other byte stays as it is.
     pub fn with_parameters(url: &str, parameters: &[(&str, &str)]) -> Result<String, DestinationError> {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-        if parameters.is_empty() {
-            return Ok(url.to_owned());
-        }
-        let (rest, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
-        let (start, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let is_kept = |pair: &&str| parameters.iter().all(|(name, _)| pair.split('=').next() != Some(name));
-        let added =
-            parameters.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED)));
-        let pairs: Vec<_> =
-            query.split_terminator('&').filter(is_kept).map(str::to_owned).chain(added).collect();
-        let url = format!("{start}?{}{fragment}", pairs.join("&"));
+        let escaped = |value| utf8_percent_encode(value, UNRESERVED_ONLY).to_string();
+        let url =
+            with_pairs(url, &Vec::from_iter(parameters.iter().map(|(name, value)| (*name, escaped(value)))));
         Self::check_stored(url.as_bytes()).map(|()| url)
     }
 
@@ -102,6 +95,11 @@ impl Destination {
     /// The port, unless it is the scheme's default.
     pub fn port(&self) -> Option<u16> {
         self.0.port()
+    }
+
+    /// All that comes before the path.
+    pub(crate) fn origin(&self) -> &str {
+        &self.0[..url::Position::BeforePath]
     }
 }
 
@@ -126,6 +124,19 @@ impl Schemes {
             Err(DestinationError::SchemeNotAllowed(scheme))
         }
     }
+}
+
+/// Adds parameters whose values are escaped already.
+pub(crate) fn with_pairs(url: &str, pairs: &[(&str, String)]) -> String {
+    if pairs.is_empty() {
+        return url.to_owned();
+    }
+    let (rest, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
+    let (start, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let is_kept = |pair: &&str| pairs.iter().all(|(name, _)| pair.split('=').next() != Some(name));
+    let added = pairs.iter().map(|(name, value)| format!("{name}={value}"));
+    let all: Vec<_> = query.split_terminator('&').filter(is_kept).map(str::to_owned).chain(added).collect();
+    format!("{start}?{}{fragment}", all.join("&"))
 }
 
 pub(crate) fn normalise(text: &str, schemes: &Schemes) -> Result<Url, DestinationError> {

@@ -22,7 +22,7 @@ impl<'a> Outcome<'a> {
         }
     }
 
-    /// For a link that is not deleted or blocked, and whose account is not suspended.
+    /// For a link that is not deleted or blocked, and whose account and campaign are not turned off.
     #[inline]
     pub fn of_link(
         link: &Link<'a>,
@@ -30,7 +30,7 @@ impl<'a> Outcome<'a> {
         campaign: Option<&'a Campaign>,
         now: UnixMillis,
     ) -> Self {
-        if domain.retired || campaign.is_some_and(|campaign| campaign.deleted) {
+        if domain.retired {
             return Self::Gone;
         }
         let schedules = [link.schedule, campaign.map(|campaign| campaign.schedule).unwrap_or_default()];

@@ -1,6 +1,6 @@
 //! What the database publishes to redirect nodes: links, and the rows that many links share.
 
-use crate::{AccountId, CampaignId, DomainId, LinkId, UnixMillis};
+use crate::{AccountId, CampaignId, DomainId, LinkId, Prefixes, Template, UnixMillis};
 
 /// What a visitor asks for. It names one link for ever.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -15,6 +15,7 @@ pub struct Link<'a> {
     pub id: LinkId,
     pub account: AccountId,
     pub campaign: Option<CampaignId>,
+    /// In a campaign: the recipient's values, with which its template is filled.
     pub destination: &'a [u8],
     pub fallback: Option<&'a [u8]>,
     pub schedule: Schedule,
@@ -111,8 +112,21 @@ pub struct Account {
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Campaign {
     pub id: CampaignId,
+    /// None turns all its links off: it is deleted, or the blocklist covers it.
+    pub template: Option<Template>,
+    /// The blocklist's entries that cover only some of its recipients' URLs.
+    pub blocked: Prefixes,
+    pub forward_query: bool,
     pub schedule: Schedule,
     pub fallback_url: Option<Box<[u8]>>,
     pub paused: bool,
-    pub deleted: bool,
+}
+
+impl Campaign {
+    /// Writes a recipient's URL to the empty `url`, and returns whether visitors may be sent there.
+    #[inline]
+    pub fn fill(&self, values: &[u8], url: &mut Vec<u8>) -> bool {
+        self.template.as_ref().inspect(|template| template.fill(values, url)).is_some()
+            && !self.blocked.cover(url)
+    }
 }

@@ -68,9 +68,14 @@ fn keep_alive_redirect_allocates_nothing() {
         workers.accept();
         let mut lines = BufReader::new(client.try_clone().unwrap()).lines().map(Result::unwrap);
         let mut visit = |times: usize| {
-            for target in
-                ["/promo", "/forward?x=1", "/%E8%8F%9C%E5%8D%95).", "http://ANY.example:80/CAF%C3%89"]
-                    .repeat(times)
+            for target in [
+                "/promo",
+                "/forward?x=1",
+                "/recipient?x=1",
+                "/%E8%8F%9C%E5%8D%95).",
+                "http://ANY.example:80/CAF%C3%89",
+            ]
+            .repeat(times)
             {
                 let request = format!(
                     "GET {target} HTTP/1.1\r\nHost: s.example\r\nUser-Agent: Phone/1\r\nReferer: https://example.org/\r\n\r\n"

@@ -1,15 +1,17 @@
 //! The rows that many links share, in a file and in memory.
 //!
 //! ```text
-//! 1  id  flags  host  root URL  fallback URL      a domain; an absent text is empty
-//! 2  id  flags                                    an account
-//! 3  id  flags  [expiry]  [start]  fallback URL   a campaign
+//! 1  id  flags  host  root URL  fallback URL                                  a domain
+//! 2  id  flags                                                                an account
+//! 3  id  flags  [expiry]  [start]  fallback URL  template  count  prefix…     a campaign
 //! ```
+//!
+//! An absent text is empty.
 
 use std::collections::HashMap;
 
 use fxhash::{FxHashMap, FxHashSet};
-use onehop_model::{Account, AccountId, Campaign, CampaignId, Domain, DomainId, Shared};
+use onehop_model::{Account, AccountId, Campaign, CampaignId, Domain, DomainId, Prefixes, Shared, Template};
 
 use crate::fields::{Fields, flag, put_bytes, put_id, put_number};
 use crate::record::{put_schedule, read_schedule, schedule_flags};
@@ -78,10 +80,11 @@ const DOMAIN: u64 = 1;
 const ACCOUNT: u64 = 2;
 const CAMPAIGN: u64 = 3;
 
-/// Retired, suspended or deleted.
+/// Retired or suspended.
 const OFF: u64 = 1;
 const CASE_INSENSITIVE: u64 = 1 << 1;
 const PAUSED: u64 = 1 << 2;
+const FORWARD_QUERY: u64 = 1 << 3;
 
 /// The kind and id of a row, which a newer row of the same two replaces.
 pub(crate) fn identity(row: &Shared) -> (u64, i32) {
@@ -105,10 +108,13 @@ pub(crate) fn encode(out: &mut Vec<u8>, row: &Shared) {
         }
         Shared::Account(account) => put_number(out, flag(account.suspended, OFF)),
         Shared::Campaign(campaign) => {
-            let flags = flag(campaign.deleted, OFF) | flag(campaign.paused, PAUSED);
+            let flags = flag(campaign.forward_query, FORWARD_QUERY) | flag(campaign.paused, PAUSED);
             put_number(out, flags | schedule_flags(campaign.schedule));
             put_schedule(out, campaign.schedule);
             put_bytes(out, campaign.fallback_url.as_deref().unwrap_or_default());
+            put_bytes(out, campaign.template.as_ref().map(Template::as_bytes).unwrap_or_default());
+            put_number(out, campaign.blocked.0.len() as u64);
+            campaign.blocked.0.iter().for_each(|prefix| put_bytes(out, prefix));
         }
     }
 }
@@ -132,8 +138,12 @@ pub(crate) fn decode_all(section: &[u8]) -> Option<Vec<Shared>> {
                 id: CampaignId(id),
                 schedule: read_schedule(&mut fields, flags)?,
                 fallback_url: owned(fields.bytes()?),
+                template: Template::from_bytes(fields.bytes()?).ok(),
+                blocked: Prefixes(
+                    (0..fields.number()?).map(|_| fields.bytes().map(Vec::from)).collect::<Option<_>>()?,
+                ),
                 paused: flags & PAUSED != 0,
-                deleted: flags & OFF != 0,
+                forward_query: flags & FORWARD_QUERY != 0,
             }),
             _ => return None,
         });

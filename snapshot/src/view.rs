@@ -71,6 +71,23 @@ impl View {
         self.snapshots.iter().rev().any(|snapshot| snapshot.prefetch_record(key));
     }
 
+    /// The place of the oldest snapshot that still holds the values of a recipient whose link is gone.
+    pub fn oldest_with_gone_recipient(&self) -> Option<usize> {
+        let layers = self.snapshots.iter().enumerate().skip(1);
+        let gone = layers.flat_map(|(place, layer)| {
+            layer
+                .records()
+                .filter(|record| record.entry() == Some(Entry::Gone))
+                .map(move |record| (place, record.key))
+        });
+        let is_recipient =
+            |entry| matches!(entry, Entry::Link(link) | Entry::Blocked(link) if link.campaign.is_some());
+        gone.filter_map(|(place, key)| {
+            self.snapshots[..place].iter().position(|older| older.get(key).is_some_and(is_recipient))
+        })
+        .min()
+    }
+
     #[inline]
     pub fn tables(&self) -> &Tables {
         &self.tables

@@ -173,13 +173,15 @@ fn entry(bits: u64, url: &[u8]) -> Entry<'_> {
 fn campaign(id: i32, bits: u64) -> Campaign {
     Campaign {
         id: CampaignId(id),
+        template: Template::compile("https://example.com/{ref}", &[]).ok().filter(|_| bits & 32 == 0),
+        blocked: Prefixes(vec![b"/bad".to_vec(); bits as usize % 3]),
         schedule: Schedule {
             starts_at: (bits & 1 == 0).then_some(UnixMillis(bits)),
             expires_at: (bits & 2 == 0).then_some(UnixMillis(7)),
         },
         fallback_url: (bits & 4 == 0).then(|| b"https://example.com/".as_slice().into()),
         paused: bits & 8 == 0,
-        deleted: bits & 16 == 0,
+        forward_query: bits & 16 == 0,
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::Subcommand;
 use serde_json::json;
 use ureq::http::Method;
@@ -63,9 +62,8 @@ impl Command {
                 return api.print(&entries, show::list(&["id", "created_at", "reason", "pattern"]));
             }
             Self::Import { file, reason } => {
-                let feed = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
                 let path = with_query("/blocklist/import", &json!({"reason": reason}));
-                let report = api.json(api.send(Method::POST, &path, "text/plain", feed)?)?;
+                let report = api.json(api.upload(&path, &file)?.0)?;
                 api.print(&report, |r| {
                     format!("{} created, {} unchanged, {} failed", r["created"], r["unchanged"], r["failed"])
                 })?;

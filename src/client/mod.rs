@@ -3,13 +3,16 @@
 mod accounts;
 mod api;
 mod blocklist;
+mod campaigns;
 mod certificates;
 mod chart;
 mod domains;
+mod files;
 mod links;
 mod show;
 mod stats;
 mod target;
+mod transfer;
 
 use api::{Access, Api};
 use clap::{Args, Subcommand};
@@ -22,6 +25,12 @@ pub(crate) enum Command {
     Stats(With<stats::Stats>),
     /// Print single clicks as CSV, or with --json one a line
     Clicks(With<stats::Clicks>),
+    /// Run a campaign, with a link for each recipient
+    Campaign(Group<campaigns::Command>),
+    /// Import links from another shortener's export, or from a list
+    Import(With<transfer::Import>),
+    /// Write every link of the account, in a form that import reads back
+    Export(With<transfer::Export>),
     /// Manage accounts, and see their usage
     Account(Group<accounts::Account>),
     /// Manage API keys
@@ -67,6 +76,9 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
         Command::Links(command) => command.run(),
         Command::Stats(given) => given.run(stats::Stats::run),
         Command::Clicks(given) => given.run(stats::Clicks::run),
+        Command::Campaign(group) => group.command.run(&group.access.connect()?),
+        Command::Import(given) => given.run(transfer::Import::run),
+        Command::Export(given) => given.run(transfer::Export::run),
         Command::Account(group) => group.command.run(&group.access.connect()?),
         Command::Key(command) => command.run(),
         Command::Domain(group) => group.command.run(&group.access.connect()?),

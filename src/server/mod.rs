@@ -190,6 +190,7 @@ fn api(config: &Config, store: Store, schemes: Schemes, node: Option<&Node>) -> 
         default_ttl: config.default_ttl,
         web_risk: config.web_risk(),
         click_retention_days: config.click_retention,
+        upload_folder: config.storage.data_dir.clone(),
     };
     Ok(onehop_control::router(store, settings))
 }

@@ -61,13 +61,27 @@ CREATE TABLE campaigns (
     created_at instant NOT NULL DEFAULT now(),
     account_id integer NOT NULL DEFAULT 1 REFERENCES accounts,
     domain_id integer NOT NULL DEFAULT 1 REFERENCES domains,
+    created_by integer,
     name text NOT NULL,
+    -- What its codes start with.
+    prefix text,
+    -- A template such as https://shop.example/?u={ref}. These three are as in links.
+    destination text NOT NULL,
+    original_url text,
+    utm text[] CHECK (array_dims(utm) = '[1:5]'),
+    -- Names the values in links.fields by their place, so while there are recipients it can only grow.
+    fields text[] NOT NULL DEFAULT '{}' CHECK (array_position(fields, NULL) IS NULL),
+    -- For the hashes of erased refs.
+    salt uuid NOT NULL DEFAULT gen_random_uuid(),
+    forward_query boolean NOT NULL DEFAULT false,
     starts_at instant,
     expires_at instant,
     fallback_url text,
     paused boolean NOT NULL DEFAULT false,
     deleted_at instant
 );
+
+CREATE INDEX campaigns_by_account ON campaigns (account_id, id);
 
 -- Apart from campaigns, so that an upload neither locks nor publishes its campaign.
 CREATE TABLE campaign_sizes (
@@ -95,8 +109,11 @@ CREATE TABLE links (
     code text COLLATE "C" NOT NULL CHECK (octet_length(code) BETWEEN 1 AND 256),
     -- The code as its owner wrote it, where a case-insensitive domain stores another.
     spelling text,
-    -- Where visitors go.
+    -- Where visitors go. Empty for a recipient's link, which follows its campaign.
     destination text NOT NULL,
+    -- The recipient's id. After erasure: U+0001 and a salted hash, by which another upload of it is refused.
+    ref text COLLATE "C",
+    fields text[] CHECK (array_ndims(fields) = 1),
     fallback_url text,
     -- Where utm is set: the destination without those parameters.
     original_url text,
@@ -109,6 +126,7 @@ CREATE TABLE links (
     UNIQUE (domain_id, code)
 );
 
+CREATE UNIQUE INDEX links_by_recipient ON links (campaign_id, ref) WHERE campaign_id IS NOT NULL;
 -- Recipients' links are reached through their campaign, so these indexes leave them out.
 CREATE INDEX links_by_account ON links (account_id, id) WHERE campaign_id IS NULL;
 CREATE INDEX links_by_destination ON links (account_id, hashtextextended(destination, 0)) WHERE campaign_id IS NULL;
@@ -210,7 +228,7 @@ CREATE TABLE history (
 
 -- A recipient's id and fields are left out, so that erasure has no copy to find.
 CREATE FUNCTION recorded_facts(stored jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
-    SELECT stored - ARRAY['destination', 'ref', 'fields', 'erased_at'] || jsonb_build_object(
+    SELECT stored - CASE WHEN stored ? 'ref' THEN ARRAY['ref', 'fields', 'erased_at'] ELSE ARRAY['salt'] END - 'destination' || jsonb_build_object(
         'original_url', coalesce(stored->>'original_url', stored->>'destination'),
         'tags', coalesce(nullif(stored->'tags', 'null'), '[]'),
         'utm', nullif(jsonb_strip_nulls(jsonb_build_object(
@@ -263,8 +281,9 @@ CREATE TRIGGER accounts_keep_identity BEFORE UPDATE ON accounts FOR EACH ROW
     WHEN (OLD.id <> NEW.id)
     EXECUTE FUNCTION refuse('an account keeps its id');
 CREATE TRIGGER campaigns_keep_identity BEFORE UPDATE ON campaigns FOR EACH ROW
-    WHEN ((OLD.id, OLD.account_id, OLD.domain_id) IS DISTINCT FROM (NEW.id, NEW.account_id, NEW.domain_id))
-    EXECUTE FUNCTION refuse('a campaign keeps its id, account and domain');
+    WHEN ((OLD.id, OLD.account_id, OLD.domain_id, OLD.prefix)
+        IS DISTINCT FROM (NEW.id, NEW.account_id, NEW.domain_id, NEW.prefix))
+    EXECUTE FUNCTION refuse('a campaign keeps its id, account, domain and prefix');
 
 -- The change log ------------------------------------------------------------
 --

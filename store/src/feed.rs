@@ -5,8 +5,8 @@ use std::pin::pin;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use onehop_model::{
-    Account, AccountId, Campaign, CampaignId, Cursor, Domain, DomainId, Installation, Key, Link, LinkId,
-    RedirectStatus, Schedule, Shared, UnixMillis,
+    Account, AccountId, Campaign, CampaignId, Cursor, DestinationError, Domain, DomainId, Installation, Key,
+    Link, LinkId, Prefixes, RedirectStatus, Schedule, Shared, Template, UnixMillis,
 };
 use tokio_postgres::binary_copy::{BinaryCopyOutRow, BinaryCopyOutStream};
 use tokio_postgres::types::Type;
@@ -48,6 +48,8 @@ pub struct PublishedLink<'a> {
     pub key: Key<'a>,
     pub link: Link<'a>,
     pub is_gone: bool,
+    /// Whether a recipient's values fit in a URL.
+    pub values: Result<(), DestinationError>,
 }
 
 impl Connection {
@@ -101,7 +103,7 @@ impl Reading<'_> {
         let sql = format!(
             "COPY (SELECT domain_id, code, deleted_at IS NOT NULL OR blocked_reason IS NOT NULL, id, account_id,
                           campaign_id, destination, fallback_url, starts_at, expires_at, redirect_status,
-                          forward_query
+                          forward_query, ref, fields
                    FROM links {}) TO STDOUT (FORMAT binary)",
             filter("links", scope)
         );
@@ -119,11 +121,14 @@ impl Reading<'_> {
             T::TIMESTAMPTZ,
             T::INT2,
             T::BOOL,
+            T::TEXT,
+            T::TEXT_ARRAY,
         ];
         let copy = self.0.copy_out(&sql).await.map_err(Error::from)?;
         let mut rows = pin!(BinaryCopyOutStream::new(copy, &types));
+        let mut packed = Vec::new();
         while let Some(row) = rows.try_next().await.map_err(Error::from)? {
-            take(published(&row).map_err(Error::from)?)?;
+            take(published(&row, &mut packed).map_err(Error::from)?)?;
         }
         Ok(())
     }
@@ -150,15 +155,11 @@ impl Reading<'_> {
             ("accounts", "suspended", |row| {
                 Shared::Account(Account { id: AccountId(row.get(0)), suspended: row.get(1) })
             }),
-            ("campaigns", "starts_at, expires_at, fallback_url, paused, deleted_at IS NOT NULL", |row| {
-                Shared::Campaign(Campaign {
-                    id: CampaignId(row.get(0)),
-                    schedule: schedule(row.get(1), row.get(2)),
-                    fallback_url: text(row, 3),
-                    paused: row.get(4),
-                    deleted: row.get(5),
-                })
-            }),
+            (
+                "campaigns",
+                "starts_at, expires_at, fallback_url, paused, deleted_at IS NULL, forward_query, destination, fields",
+                campaign,
+            ),
         ];
         let mut shared = Vec::new();
         for (table, columns, read) in tables {
@@ -214,15 +215,46 @@ fn filter(table: &str, scope: Scope) -> String {
     }
 }
 
-fn published(row: &BinaryCopyOutRow) -> Result<PublishedLink<'_>, tokio_postgres::Error> {
+fn campaign(row: &Row) -> Shared {
+    let id = row.get(0);
+    let template = Template::compile(row.get(7), &row.get::<_, Vec<_>>(8)).inspect_err(|fault| {
+        tracing::warn!("the links of campaign {id} answer 410 until it is mended: its template {fault}");
+    });
+    Shared::Campaign(Campaign {
+        id: CampaignId(id),
+        template: template.ok().filter(|_| row.get(5)),
+        blocked: Prefixes::default(),
+        forward_query: row.get(6),
+        schedule: schedule(row.get(1), row.get(2)),
+        fallback_url: text(row, 3),
+        paused: row.get(4),
+    })
+}
+
+fn published<'a>(
+    row: &'a BinaryCopyOutRow,
+    packed: &'a mut Vec<u8>,
+) -> Result<PublishedLink<'a>, tokio_postgres::Error> {
+    let campaign = row.try_get::<Option<_>>(5)?.map(CampaignId);
+    let (mut destination, mut values) = (row.try_get::<&str>(6)?.as_bytes(), Ok(()));
+    if campaign.is_some() {
+        let fields = row.try_get::<Option<Vec<Option<&str>>>>(13)?.into_iter().flatten();
+        packed.clear();
+        values = Template::pack(
+            [row.try_get(12)?].into_iter().chain(fields).map(Option::unwrap_or_default),
+            packed,
+        );
+        destination = packed;
+    }
     Ok(PublishedLink {
+        values,
         key: Key { domain: DomainId(row.try_get(0)?), code: row.try_get::<&str>(1)?.as_bytes() },
         is_gone: row.try_get(2)?,
         link: Link {
             id: LinkId(row.try_get(3)?),
             account: AccountId(row.try_get(4)?),
-            campaign: row.try_get::<Option<_>>(5)?.map(CampaignId),
-            destination: row.try_get::<&str>(6)?.as_bytes(),
+            campaign,
+            destination,
             fallback: row.try_get::<Option<&str>>(7)?.map(str::as_bytes),
             schedule: schedule(row.try_get(8)?, row.try_get(9)?),
             status: RedirectStatus::from_number(row.try_get::<i16>(10)?.into()).unwrap_or_default(),

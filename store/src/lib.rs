@@ -6,6 +6,7 @@
 mod accounts;
 mod backup;
 mod blocklist;
+mod campaigns;
 mod certificates;
 mod clicks;
 mod connection;
@@ -22,6 +23,7 @@ mod links;
 mod migrate;
 mod nodes;
 mod query;
+mod recipients;
 mod search;
 mod tls;
 mod url_checks;
@@ -30,6 +32,7 @@ mod usage;
 pub use accounts::{AccountFields, AccountRow};
 pub use backup::{BackupError, Backups};
 pub use blocklist::BlocklistEntry;
+pub use campaigns::{CampaignFields, CampaignRow, NewCampaign};
 pub use certificates::{AcmeOrder, AcmeTurn, CertificateRow, CertificateSource, NewCertificate};
 pub use clicks::{
     ClickCounts, ClickFilter, ClickPage, Dimension, FeedClick, Interval, Period, Point, Shipment, Stats,
@@ -47,6 +50,7 @@ pub use keys::{KeyId, KeyRow, KeyScope, NewKey};
 pub use links::{LinkFields, LinkRow, NewLink, Target, Utm};
 pub use nodes::{NodeReport, NodeRow, Served};
 pub use query::Page;
+pub use recipients::{Clash, NewRecipient, Recipient, RecipientClicks};
 pub use search::{Found, Search};
 pub use url_checks::UrlCheck;
 pub use usage::DayUsage;

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use onehop_model::{AccountId, CampaignId, DomainId, LinkId, RedirectStatus};
 use tokio_postgres::Row;
 
-use crate::query::{Lock, Param, column};
-use crate::{Db, Error, KeyId};
+use crate::query::{Lock, Page, Param, column};
+use crate::{Db, Error, KeyId, Recipient};
 
 /// Source, medium, campaign, term and content. None is empty.
 pub type Utm = [Option<String>; 5];
@@ -42,6 +42,9 @@ pub struct NewLink {
     pub spelling: Option<String>,
     /// An imported link keeps its date.
     pub created_at: Option<Timestamp>,
+    /// And it stays off, if it was.
+    pub deleted_at: Option<Timestamp>,
+    pub blocked_reason: Option<String>,
     pub fields: LinkFields,
 }
 
@@ -51,6 +54,8 @@ pub struct LinkRow {
     pub domain: DomainId,
     pub account: AccountId,
     pub campaign: Option<CampaignId>,
+    /// In a campaign, unless they were erased.
+    pub recipient: Option<Recipient>,
     /// As its owner wrote it.
     pub code: String,
     pub created_at: Timestamp,
@@ -81,17 +86,21 @@ impl Db<'_> {
         // Ids follow the given order, but rows go in by key, so that two batches cannot deadlock.
         let sql = format!(
             "WITH given AS MATERIALIZED (SELECT nextval('links_id_seq') AS id, * FROM {})
-             INSERT INTO links (id, account_id, created_by, domain_id, code, spelling, created_at, {FIELDS})
-             SELECT id, $15, $16, domain_id, code, spelling, coalesce(created_at, now()), {GIVEN_FIELDS}
+             INSERT INTO links (id, account_id, created_by, domain_id, code, spelling, created_at, deleted_at,
+                                blocked_reason, {FIELDS})
+             SELECT id, $17, $18, domain_id, code, spelling, coalesce(created_at, now()), deleted_at,
+                    blocked_reason, {GIVEN_FIELDS}
              FROM given ORDER BY domain_id, code COLLATE \"C\", id
              ON CONFLICT (domain_id, code) DO NOTHING RETURNING *, 0::bigint AS clicks",
-            given(&["domain_id", "code", "spelling", "created_at"])
+            given(&["domain_id", "code", "spelling", "created_at", "deleted_at", "blocked_reason"])
         );
         let more: &[&dyn Param] = &[
             &column(links, |link| link.domain.0),
             &column(links, |link| link.code.as_str()),
             &column(links, |link| link.spelling.as_deref()),
             &column(links, |link| link.created_at),
+            &column(links, |link| link.deleted_at),
+            &column(links, |link| link.blocked_reason.as_deref()),
             &account.0,
             &key.0,
         ];
@@ -160,6 +169,20 @@ impl Db<'_> {
         Ok(rows.iter().map(read_found).collect())
     }
 
+    /// A page of all of an account's links but its recipients', oldest first.
+    pub async fn links_of_account(self, account: AccountId, page: Page) -> Result<Vec<LinkRow>, Error> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM links WHERE (account_id, id) > ($1, $2) AND account_id <= $1 AND campaign_id IS NULL
+             ORDER BY account_id, id LIMIT $3"
+        );
+        Ok(self
+            .all(&sql, &[&account.0, &page.after.unwrap_or(i64::MIN), &page.limit])
+            .await?
+            .iter()
+            .map(read)
+            .collect())
+    }
+
     pub async fn set_deleted(self, id: LinkId, is_deleted: bool) -> Result<LinkRow, Error> {
         let sql = format!(
             "UPDATE links SET deleted_at = CASE WHEN $2 THEN coalesce(deleted_at, now()) END
@@ -223,6 +246,7 @@ pub(crate) fn read(row: &Row) -> LinkRow {
         domain: DomainId(row.get("domain_id")),
         account: AccountId(row.get("account_id")),
         campaign: row.get::<_, Option<_>>("campaign_id").map(CampaignId),
+        recipient: Recipient::read(row),
         code: row.get::<_, Option<_>>("spelling").unwrap_or_else(|| row.get("code")),
         created_at: row.get("created_at"),
         deleted_at: row.get("deleted_at"),

@@ -20,6 +20,7 @@ pub(crate) enum Lock {
     Quota = 0x6F68_0001,
     Reuse,
     Prefixes,
+    Recipients,
 }
 
 pub(crate) trait Param: Sync {

@@ -25,14 +25,14 @@ impl Db<'_> {
         Ok(self.one(&sql, &[&account.0]).await?.get::<_, i64>(0).unsigned_abs())
     }
 
-    /// Counts one link for each of `domains`. It locks the counts, so it belongs just before the commit.
-    pub async fn count_links(self, account: AccountId, domains: &[DomainId]) -> Result<(), Error> {
+    /// Counts `each` links for each of `domains`. It locks the counts, so it belongs just before the commit.
+    pub async fn count_links(self, account: AccountId, domains: &[DomainId], each: i64) -> Result<(), Error> {
         let sql = format!(
             "INSERT INTO link_usage (account_id, day, domain_id, links)
-             SELECT $1, {TODAY}, domain_id, count(*) FROM unnest($2) AS domain_id GROUP BY 3 ORDER BY 3
+             SELECT $1, {TODAY}, domain_id, count(*) * $3 FROM unnest($2) AS domain_id GROUP BY 3 ORDER BY 3
              ON CONFLICT (account_id, day, domain_id) DO UPDATE SET links = link_usage.links + excluded.links"
         );
-        self.run(&sql, &[&account.0, &column(domains, |id| id.0)]).await.map(drop)
+        self.run(&sql, &[&account.0, &column(domains, |id| id.0), &each]).await.map(drop)
     }
 
     /// About how many codes of a domain are taken, found without counting them.

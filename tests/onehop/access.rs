@@ -68,13 +68,14 @@ fn every_route_refuses_no_key_a_wrong_scope_and_another_account() {
         server.ok_as(&owner_key, "POST /urls", link);
     }
     let entry = server.ok("POST /blocklist", json!({"pattern": "bad.example"}));
-    let campaign = server
-        .sql()
-        .run(&format!("INSERT INTO campaigns (name, account_id) VALUES ('{MARK}', {owner}) RETURNING id"));
     let (chain, key) = Authority::new().issue("private.example");
     let certificate = server.ok("POST /certificates", json!({"chain": chain, "key": key}));
+    let campaign = json!({"name": MARK, "original_url": "https://example.com/"});
+    let campaign = &server.ok_as(&owner_key, "POST /campaigns", campaign)["id"];
+    server.upload_as(&owner_key, &format!("/campaigns/{campaign}/recipients"), "text/csv", "ref\nann\n");
     let things = [
         ("/certificates/{id}", format!("/certificates/{}", certificate["id"])),
+        ("/campaigns/{id}/recipients/{ref}", format!("/campaigns/{campaign}/recipients/ann")),
         ("/campaigns/{id}", format!("/campaigns/{campaign}")),
         ("/urls/{code}", "/urls/own".to_owned()),
         ("/accounts/{id}", format!("/accounts/{owner}")),

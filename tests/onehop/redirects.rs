@@ -8,11 +8,11 @@ const ROWS: &str = "
         ('go.example', 'https://root.example/', 'https://domain.example/', false, false),
         ('any.example', NULL, NULL, true, false),
         ('old.example', 'https://root.example/', 'https://domain.example/', false, true);
-    INSERT INTO campaigns (name, paused, fallback_url, starts_at, deleted_at) VALUES
-        ('paused', true, 'https://campaign.example/', NULL, NULL),
-        ('paused, no fallback', true, NULL, NULL, NULL),
-        ('early', false, 'https://campaign.example/', '2999-01-01Z', NULL),
-        ('deleted', false, 'https://campaign.example/', NULL, now());
+    INSERT INTO campaigns (name, destination, paused, fallback_url, starts_at, deleted_at) VALUES
+        ('paused', 'https://example.com/', true, 'https://campaign.example/', NULL, NULL),
+        ('paused, no fallback', 'https://example.com/', true, NULL, NULL, NULL),
+        ('early', 'https://example.com/', false, 'https://campaign.example/', '2999-01-01Z', NULL),
+        ('deleted', 'https://example.com/', false, 'https://campaign.example/', NULL, now());
     INSERT INTO links (domain_id, code, destination, fallback_url, starts_at, expires_at, deleted_at, account_id, campaign_id)
     SELECT domain_id, code, 'https://example.com/' || domain_id, fallback, starts::instant, expires::instant, deleted, account, campaign
     FROM generate_series(1, 4) AS domain_id, (VALUES

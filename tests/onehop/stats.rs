@@ -162,7 +162,7 @@ fn visitor_behind_a_trusted_proxy_is_one_person_on_all_nodes_and_no_address_is_s
 fn campaigns_tags_rankings_and_the_feed_are_their_owners_alone() {
     let server = Server::up();
     let campaign = server.sql().add_campaign(&["ann", "bob", "cyd"]);
-    for (alias, tags) in [("-1", vec!["spring"]), ("two", vec![])] {
+    for (alias, tags) in [("-a", vec!["spring"]), ("two", vec![])] {
         server
             .ok("POST /urls", json!({"alias": alias, "original_url": "https://example.com/", "tags": tags}));
     }
@@ -170,7 +170,7 @@ fn campaigns_tags_rankings_and_the_feed_are_their_owners_alone() {
         ("ann", PHONE),
         ("ann", PHONE),
         ("bob", "User-Agent: WhatsApp/2.23"),
-        ("-1", LAPTOP),
+        ("-a", LAPTOP),
         ("two", PHONE),
         ("two", PHONE),
     ] {
@@ -181,14 +181,14 @@ fn campaigns_tags_rankings_and_the_feed_are_their_owners_alone() {
     let path = format!("/campaigns/{campaign}/stats");
     assert_eq!(counts(&server, &path, 3), [2, 1, 0, 1]);
     assert_eq!(["recipients", "clicked"].map(|name| get(&server, &path)[name].take()), [3, 1]);
-    assert_eq!(column(&get(&server, "/stats/top")["items"], "code"), json!(["two", "-1"]));
+    assert_eq!(column(&get(&server, "/stats/top")["items"], "code"), json!(["two", "-a"]));
     assert_eq!(column(&get(&server, "/stats/top?tag=spring")["items"], "human"), json!([1]));
 
     let first = get(&server, "/clicks?limit=4");
     let rest = get(&server, &format!("/clicks?cursor={}", first["next_cursor"].as_str().unwrap()));
     assert_eq!(
         (column(&first["items"], "code"), &first["has_more"]),
-        (json!(["ann", "ann", "bob", "-1"]), &json!(true))
+        (json!(["ann", "ann", "bob", "-a"]), &json!(true))
     );
     assert_eq!((column(&rest["items"], "code"), &rest["has_more"]), (json!(["two", "two"]), &json!(false)));
     visit(&server, "GET /cyd", &[LAPTOP, "Referer: https://t.co/x"]);
@@ -197,7 +197,7 @@ fn campaigns_tags_rankings_and_the_feed_are_their_owners_alone() {
     let humans = get(&server, &format!("/clicks?campaign={campaign}&class=human"));
     assert_eq!(column(&humans["items"], "code"), json!(["ann", "ann", "cyd"]));
 
-    let csv = server.cli(&["clicks", "--tz=UTC", "--", "-1"]).unwrap();
+    let csv = server.cli(&["clicks", "--tz=UTC", "--", "-a"]).unwrap();
     let (header, row) = csv.split_once("\r\n").unwrap();
     let click = first["items"][3].as_object().unwrap();
     assert_eq!(header.split(',').count(), click.len());

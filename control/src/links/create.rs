@@ -165,7 +165,7 @@ pub(crate) async fn insert(
     let created: Vec<_> = results.iter().flatten().collect();
     let urls = created.iter().flat_map(|row| target::urls(&row.fields.target)).map(|(_, url)| url).collect();
     api.queue_checks(db, urls).await?;
-    db.count_links(caller.account.id, &Vec::from_iter(created.iter().map(|row| row.domain))).await?;
+    db.count_links(caller.account.id, &Vec::from_iter(created.iter().map(|row| row.domain)), 1).await?;
     Ok(results)
 }
 
@@ -180,7 +180,7 @@ enum Step {
 }
 
 /// One entry for each plan that asks for reuse.
-async fn find_reusable(
+pub(crate) async fn find_reusable(
     db: Db<'_>,
     caller: &Caller,
     plans: &[Result<Planned, Problem>],

@@ -69,6 +69,9 @@ pub(crate) async fn restore_link(
         if row.account != caller.account.id {
             return Err(Problem::forbidden("only its owner may restore a link"));
         }
+        if row.campaign.is_some() && row.recipient.is_none() {
+            return Err(Problem::conflict("the link's recipient was erased"));
+        }
         Ok(db.set_deleted(row.id, false).await?)
     };
     change(&api, &caller, &code, &on, restore).await

@@ -6,6 +6,7 @@ pub(crate) mod edit;
 pub(crate) mod qr;
 pub(crate) mod read;
 mod shown;
+mod surroundings;
 pub(crate) mod wish;
 
 use axum::extract::FromRequestParts;
@@ -20,7 +21,8 @@ use crate::auth::Caller;
 use crate::domains::{Domains, stored_code};
 use crate::extract::Named;
 use crate::{Api, Problem, Routes, values};
-pub(crate) use shown::{Link, Surroundings};
+pub(crate) use shown::{Link, LinkState};
+pub(crate) use surroundings::Surroundings;
 
 pub(crate) fn routes() -> Routes {
     Routes::new()

@@ -1,10 +1,10 @@
 //! What a request says of a link, and checking it.
 
 use onehop_model::{Code, DomainId, RedirectStatus};
-use onehop_store::{LinkFields, NewLink};
+use onehop_store::{DomainRow, LinkFields, NewLink};
 
 use crate::domains::{Domains, stored_code};
-use crate::target::{TargetPatch, Utm, with_target};
+use crate::target::{Kind, TargetPatch, Utm, with_target};
 use crate::values::{self, Time, present};
 use crate::{Api, Lifetime, Problem};
 
@@ -60,7 +60,7 @@ pub(crate) struct Rules<'a> {
     pub(crate) others_prefixes: Vec<String>,
 }
 
-pub(crate) const MAX_TITLE_CHARS: usize = 1000;
+const MAX_TITLE_CHARS: usize = 1000;
 const MAX_TAGS: usize = 50;
 const MAX_TAG_CHARS: usize = 100;
 
@@ -68,46 +68,57 @@ impl Rules<'_> {
     pub(crate) fn plan(&self, mut wish: LinkWish, lifetime: Option<Lifetime>) -> Result<Planned, Problem> {
         let reuse = wish.reuse.unwrap_or_default().then_some(wish.expires_at.is_none());
         let target = wish.take_target().for_creation(lifetime)?;
-        Ok(Planned { reuse, ..self.plan_as_given(wish, target)? })
+        let LinkWish { title, tags, redirect_status, .. } = wish;
+        let (title, tags, redirect_status) = (Some(title), Some(tags), Some(redirect_status));
+        let mut fields = LinkFields::default();
+        LinkPatch { title, tags, redirect_status, ..Default::default() }.apply_with(
+            self.api,
+            target,
+            &mut fields,
+        )?;
+        Ok(Planned { reuse, ..self.place(self.domains.usable(wish.domain.as_deref())?, wish.alias, fields)? })
     }
 
-    pub(crate) fn plan_as_given(&self, wish: LinkWish, target: TargetPatch) -> Result<Planned, Problem> {
-        let mut fields = LinkFields::default();
-        let LinkWish { title, tags, redirect_status, .. } = wish;
-        let own = LinkPatch {
-            title: Some(title),
-            tags: Some(tags),
-            redirect_status: Some(redirect_status),
-            ..Default::default()
+    pub(crate) fn place(
+        &self,
+        domain: &DomainRow,
+        alias: Option<String>,
+        fields: LinkFields,
+    ) -> Result<Planned, Problem> {
+        let mut link = NewLink {
+            domain: domain.id,
+            code: String::new(),
+            spelling: None,
+            created_at: None,
+            deleted_at: None,
+            blocked_reason: None,
+            fields,
         };
-        own.apply_with(self.api, target, &mut fields)?;
-        let domain = self.domains.usable(wish.domain.as_deref())?;
-        let mut link =
-            NewLink { domain: domain.id, code: String::new(), spelling: None, created_at: None, fields };
-        if let Some(alias) = wish.alias {
+        if let Some(alias) = alias {
             link.code = stored_code(domain, &alias);
             for spelling in [&alias, &link.code] {
                 Code::alias(spelling).map_err(|fault| Problem::invalid("alias", fault))?;
             }
-            self.check_prefix("alias", domain.id, &alias)?;
+            check_prefix(&self.others_prefixes, "alias", domain.id, &alias)?;
             link.spelling = (alias != link.code).then_some(alias);
         }
         Ok(Planned { link, style: domain.code_style(), reuse: None })
     }
+}
 
-    /// Only the default domain is shared, so only there do accounts have prefixes.
-    pub(crate) fn check_prefix(&self, field: &str, domain: DomainId, code: &str) -> Result<(), Problem> {
-        match self
-            .others_prefixes
-            .iter()
-            .find(|prefix| domain == DomainId::DEFAULT && Code::is_under(code, prefix))
-        {
-            Some(prefix) => {
-                let fault = format!("is under {prefix:?}, which is kept for another account");
-                Err(Problem::of_field(axum::http::StatusCode::FORBIDDEN, field, fault))
-            }
-            None => Ok(()),
+/// Only the default domain is shared, so only there do accounts have prefixes.
+pub(crate) fn check_prefix(
+    others: &[String],
+    field: &str,
+    domain: DomainId,
+    code: &str,
+) -> Result<(), Problem> {
+    match others.iter().find(|prefix| domain == DomainId::DEFAULT && Code::is_under(code, prefix)) {
+        Some(prefix) => {
+            let fault = format!("is under {prefix:?}, which is kept for another account");
+            Err(Problem::of_field(axum::http::StatusCode::FORBIDDEN, field, fault))
         }
+        None => Ok(()),
     }
 }
 
@@ -118,7 +129,7 @@ impl LinkPatch {
     }
 
     fn apply_with(self, api: &Api, target: TargetPatch, fields: &mut LinkFields) -> Result<(), Problem> {
-        target.apply(api, &mut fields.target, |url| api.normalise("original_url", url))?;
+        target.apply(api, &mut fields.target, Kind::Url)?;
         if let Some(title) = self.title {
             fields.title = values::line("title", title.as_deref(), MAX_TITLE_CHARS)?;
         }

@@ -18,6 +18,7 @@ use super::rankings::domains_of;
 use crate::auth::Reader;
 use crate::domains::short_url;
 use crate::extract::Query;
+use crate::files::cell;
 use crate::links::InPath;
 use crate::values::within;
 use crate::{App, Problem};
@@ -79,6 +80,9 @@ struct Click {
     domain: Option<String>,
     short_url: String,
     campaign: Option<i32>,
+    /// In a campaign, the recipient's id.
+    #[serde(rename = "ref")]
+    reference: Option<String>,
     #[schema(inline)]
     class: ClickClass,
     /// How many clicks this stands for. It is more than 1 only for unclassified ones.
@@ -94,7 +98,7 @@ struct Click {
 
 /// The fields of [`Click`], in their order.
 const CSV_HEADER: &str =
-    "id,at,code,domain,short_url,campaign,class,count,fallback,referrer,device,os,browser,country\r\n";
+    "id,at,code,domain,short_url,campaign,ref,class,count,fallback,referrer,device,os,browser,country\r\n";
 const MOST_IN_PAGE: usize = 10_000;
 
 /// A reader's place in the feed.
@@ -182,6 +186,7 @@ impl Follower {
             short_url: short_url(&self.api.origin(&domains[&click.domain]), &click.code),
             code: click.code,
             campaign: click.campaign.map(|id| id.0),
+            reference: click.reference,
             class: match click.agent.class {
                 Class::Human => ClickClass::Human,
                 Class::Preview => ClickClass::Preview,
@@ -206,11 +211,10 @@ fn csv_rows(clicks: Vec<Click>) -> Vec<u8> {
         .terminator(csv::Terminator::CRLF)
         .from_writer(Vec::new());
     for mut click in clicks {
-        for text in [Some(&mut click.code), click.referrer.as_mut()].into_iter().flatten() {
-            // A spreadsheet would take it for a formula.
-            if text.starts_with(['=', '+', '-', '@']) {
-                text.insert(0, '\'');
-            }
+        for text in
+            [Some(&mut click.code), click.reference.as_mut(), click.referrer.as_mut()].into_iter().flatten()
+        {
+            *text = String::from_utf8_lossy(&cell::guard(text.as_bytes())).into_owned();
         }
         writer.serialize(click).expect("its fields are flat, and it writes to memory");
     }

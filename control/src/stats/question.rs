@@ -151,7 +151,7 @@ pub(super) fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
-fn zone(name: &str) -> Result<TimeZone, Problem> {
+pub(crate) fn zone(name: &str) -> Result<TimeZone, Problem> {
     // An unescaped + arrives as a space.
     let parser = jiff::fmt::temporal::DateTimeParser::new();
     let zone =

@@ -32,7 +32,7 @@ pub(crate) fn route<'a>(
     now: UnixMillis,
     scratch: &'a mut Scratch,
 ) -> Answer<'a> {
-    let Scratch { host, decoded, lowered } = scratch;
+    let Scratch { host, decoded, lowered, filled } = scratch;
     let code = spelling::percent_decode(request.path, decoded);
     match code {
         b"robots.txt" => return Answer::Page(&Page::ROBOTS),
@@ -57,17 +57,23 @@ pub(crate) fn route<'a>(
         };
     }
     let code = if domain.case_insensitive { spelling::lower_case(code, lowered) } else { code };
-    look_up(view, domain, code, now)
+    look_up(view, domain, code, now, filled)
 }
 
 #[inline]
-fn look_up<'a>(view: &'a View, domain: &'a Domain, code: &'a [u8], now: UnixMillis) -> Answer<'a> {
+fn look_up<'a>(
+    view: &'a View,
+    domain: &'a Domain,
+    code: &'a [u8],
+    now: UnixMillis,
+    filled: &'a mut Vec<u8>,
+) -> Answer<'a> {
     let mut key = Key { domain: domain.id, code };
     let entry = view.get(key).or_else(|| {
         key.code = spelling::trim_end(code)?;
         view.get(key)
     });
-    let link = match entry {
+    let mut link = match entry {
         Some(Entry::Link(link)) if !view.tables().is_suspended(link.account) => link,
         Some(_) => return Answer::Page(&Page::GONE),
         None => {
@@ -80,6 +86,13 @@ fn look_up<'a>(view: &'a View, domain: &'a Domain, code: &'a [u8], now: UnixMill
         }
     };
     let campaign = link.campaign.and_then(|id| view.tables().campaign(id));
+    if link.campaign.is_some() {
+        filled.clear();
+        let Some(campaign) = campaign.filter(|campaign| campaign.fill(link.destination, filled)) else {
+            return Answer::Page(&Page::GONE);
+        };
+        (link.destination, link.forward_query) = (filled, campaign.forward_query);
+    }
     match Outcome::of_link(&link, domain, campaign, now) {
         Outcome::Destination => Answer::Link { key, link, fallback: None },
         Outcome::Fallback(url) => Answer::Link { key, link, fallback: Some(url) },

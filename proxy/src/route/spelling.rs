@@ -1,14 +1,15 @@
 //! The ways in which a visitor's host and code differ from the stored ones.
 
-use onehop_model::Code;
+use onehop_model::{Code, Destination};
 
 use crate::http::MAX_LINE_BYTES;
 
-/// Room for rewritten hosts and codes, so that rewriting never allocates.
+/// Room for rewritten hosts and codes and for a filled template, so that rewriting never allocates.
 pub(crate) struct Scratch {
     pub(super) host: Vec<u8>,
     pub(super) decoded: Vec<u8>,
     pub(super) lowered: Vec<u8>,
+    pub(super) filled: Vec<u8>,
 }
 
 /// A DNS name is at most 253 bytes, so a host that is cut here matches no domain.
@@ -21,6 +22,7 @@ impl Scratch {
             decoded: Vec::with_capacity(MAX_LINE_BYTES),
             // Lower case takes at most half as many bytes again.
             lowered: Vec::with_capacity(MAX_LINE_BYTES * 2),
+            filled: Vec::with_capacity(Destination::MAX_BYTES),
         }
     }
 }

@@ -33,6 +33,8 @@ pub struct FeedClick {
     pub domain: DomainId,
     pub code: String,
     pub campaign: Option<CampaignId>,
+    /// The recipient's id.
+    pub reference: Option<String>,
     pub count: u32,
     pub agent: Agent,
     pub country: Country,
@@ -58,7 +60,8 @@ impl Store {
         clicks.truncate(limit);
         let cursor = clicks.last().filter(|_| has_more).map_or(state.last_id.max(after), |last| last.id);
 
-        let sql = "SELECT id, domain_id, coalesce(spelling, code) FROM links WHERE id = ANY($1) AND account_id = $2";
+        let sql = "SELECT id, domain_id, coalesce(spelling, code), CASE WHEN erased_at IS NULL THEN ref END
+                   FROM links WHERE id = ANY($1) AND account_id = $2";
         let links = db.all(sql, &[&column(&clicks, |click| click.link.0), &filter.account.0]).await?;
         let links: FxHashMap<_, _> = links.iter().map(|row| (LinkId(row.get(0)), row)).collect();
         let clicks = clicks.iter().filter_map(|click| {
@@ -69,6 +72,7 @@ impl Store {
                 domain: DomainId(link.get(1)),
                 code: link.get(2),
                 campaign: (click.campaign != 0).then_some(CampaignId(click.campaign)),
+                reference: link.get(3),
                 count: click.count,
                 agent: click.traits.agent,
                 country: click.traits.country,

@@ -117,7 +117,9 @@ impl Sql {
 
     /// A campaign of the default account, with a recipient for each code. Returns its id.
     pub(crate) fn add_campaign(&self, codes: &[&str]) -> String {
-        let id = self.run("INSERT INTO campaigns (name) VALUES ('blast') RETURNING id");
+        let id = self.run(
+            "INSERT INTO campaigns (name, destination) VALUES ('blast', 'https://example.com/') RETURNING id",
+        );
         self.run(&format!(
             "INSERT INTO links (campaign_id, code, destination) SELECT {id}, unnest('{{{}}}'::text[]), 'https://example.com/';
              INSERT INTO campaign_sizes VALUES ({id}, {})",

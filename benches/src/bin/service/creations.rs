@@ -1,0 +1,48 @@
+//! Single creations at a fixed rate, each followed by a visit.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use onehop_bench::visitor::Visitor;
+use onehop_bench::{Api, links};
+use serde_json::json;
+
+use crate::times::Times;
+
+/// Enough that a creation is sent when it is due, unless many before it have stalled.
+const CALLERS: usize = 32;
+
+/// Goes on while `goes_on`. Times count from when a creation was due. Fails unless each link is live on return.
+pub(crate) fn at_rate(
+    per_second: u32,
+    api: impl Fn() -> Api + Sync,
+    redirects: SocketAddr,
+    goes_on: impl Fn() -> bool + Sync,
+) -> Result<Times> {
+    let (start, next) = (Instant::now(), AtomicU32::new(0));
+    let call = || {
+        let (api, mut visitor, mut times) = (api(), Visitor::connect(redirects)?, Vec::new());
+        loop {
+            let number = next.fetch_add(1, Relaxed);
+            let due = start + Duration::from_secs(number.into()) / per_second;
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if !goes_on() {
+                return Ok(times);
+            }
+            let wish = json!({"original_url": links::destination(number.into()), "title": "Spring sale"});
+            let link = api.call("POST", "/urls", Some(&wish))?;
+            times.push(due.elapsed());
+            ensure!(link["live"] == true, "a link was not live on return");
+            let code = link["code"].as_str().context("a new link has no code")?;
+            visitor.ask(code, |answer| answer.check(number.into()))??;
+        }
+    };
+    thread::scope(|scope| {
+        let callers: Vec<_> = (0..CALLERS).map(|_| scope.spawn(call)).collect();
+        let times = callers.into_iter().map(|caller| caller.join().expect("a caller panicked"));
+        Ok(Times(times.collect::<Result<Vec<_>>>()?.concat()))
+    })
+}

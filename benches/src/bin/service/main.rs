@@ -1,0 +1,28 @@
+//! Times what the API's users wait for: creations, searches, blocks, uploads and retargets.
+
+mod campaigns;
+mod creations;
+mod links;
+mod times;
+
+use anyhow::Result;
+use clap::Parser;
+use onehop_bench::{machine, survive_interrupt};
+
+#[derive(Parser)]
+enum Benchmark {
+    /// Creations, lists, searches, a suspension and blocks, among many links.
+    Links(links::Options),
+    /// Uploads of recipients beside a bare COPY, retargets, and the cost of their redirects.
+    Campaigns(campaigns::Options),
+}
+
+fn main() -> Result<()> {
+    let benchmark = Benchmark::parse();
+    survive_interrupt()?;
+    println!("{}\n", machine::describe());
+    match benchmark {
+        Benchmark::Links(options) => links::run(&options),
+        Benchmark::Campaigns(options) => campaigns::run(&options),
+    }
+}

@@ -1,0 +1,101 @@
+//! Listing who clicked, and erasing a recipient.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use futures_util::stream;
+use onehop_model::Template;
+use onehop_store::{Db, RecipientClicks};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::find;
+use crate::auth::{Reader, Writer};
+use crate::domains::short_url;
+use crate::extract::{Named, Query};
+use crate::files::{CSV, csv_writer, download};
+use crate::links::Link;
+use crate::values::{Time, quoted};
+use crate::{App, Problem};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Clicked {
+    /// Only those for whom a human was sent to the destination, or only the others.
+    pub(crate) clicked: Option<bool>,
+}
+
+/// A connection is held for one page, so a slow reader holds none.
+const ROWS_A_PAGE: i64 = 5000;
+
+/// List a campaign's recipients and their clicks, by `ref`
+///
+/// The columns are `ref`, the stored fields, `short_url`, `human`, `first_click_at` and `last_click_at`.
+#[utoipa::path(get, path = "/campaigns/{id}/recipients", tag = "campaigns", security(("key" = ["read"])),
+    params(("id" = i32, Path), Clicked), responses((status = 200, content(("text/csv")))))]
+pub(crate) async fn list_recipients(
+    State(api): State<App>,
+    caller: Reader,
+    Named(id): Named<i32>,
+    Query(Clicked { clicked }): Query<Clicked>,
+) -> Result<Response, Problem> {
+    let connection = api.store.connection().await?;
+    let campaign = find(connection.db(), &caller, id, false).await?;
+    let origin = api.origin(&connection.db().domains_with_ids(&[campaign.domain]).await?[0]);
+    drop(connection);
+    let pages = stream::try_unfold(Some(None), move |place: Option<Option<String>>| {
+        let (api, origin, fields) = (api.clone(), origin.clone(), campaign.fields.fields.clone());
+        async move {
+            let Some(after) = place else { return Ok(None) };
+            let connection = api.store.connection().await?;
+            let (rows, next) =
+                connection.db().recipient_clicks(campaign.id, clicked, after.as_deref(), ROWS_A_PAGE).await?;
+            Ok(Some((page(&fields, &origin, rows, after.is_none()), next.map(Some))))
+        }
+    });
+    let who = clicked.map_or("recipients", |clicked| if clicked { "clicked" } else { "not-clicked" });
+    download(&format!("campaign-{id}-{who}"), CSV, pages).await
+}
+
+/// Erase a recipient's id, fields and click detail
+///
+/// Totals stay, the link answers 410, and uploading the `ref` again is a row error.
+#[utoipa::path(delete, path = "/campaigns/{id}/recipients/{ref}", tag = "campaigns", security(("key" = ["write"])),
+    params(("id" = i32, Path), ("ref" = String, Path)), responses((status = 200, body = Link)))]
+pub(crate) async fn erase_recipient(
+    State(api): State<App>,
+    caller: Writer,
+    Named((id, reference)): Named<(i32, String)>,
+) -> Result<Json<Link>, Problem> {
+    let erase = async |db: Db<'_>| {
+        let campaign = find(db, &caller, id, false).await?.id;
+        let missing = || Problem::missing(format!("recipient {} in campaign {id}", quoted(&reference)));
+        if reference.contains(char::is_control) {
+            return Err(missing());
+        }
+        Link::of(&api, db, db.erase_recipient(campaign, reference.trim()).await?.ok_or_else(missing)?).await
+    };
+    let (link, live) = api.live.write(caller.key.id, erase).await?;
+    Ok(Json(Link { live: Some(live), ..link }))
+}
+
+fn page(fields: &[String], origin: &str, rows: Vec<RecipientClicks>, is_first: bool) -> Vec<u8> {
+    csv_writer(b',', |out| {
+        if is_first {
+            let names = [Template::REF].into_iter().chain(fields.iter().map(String::as_str));
+            out.row(names.chain(["short_url", "human", "first_click_at", "last_click_at"]));
+        }
+        for row in rows {
+            let time = |time: Option<_>| time.map(|time| Time::from(time).0.to_string()).unwrap_or_default();
+            let own = [
+                short_url(origin, &row.code),
+                row.human.to_string(),
+                time(row.first_click_at),
+                time(row.last_click_at),
+            ];
+            let values = row.recipient.values().chain(std::iter::repeat("")).take(1 + fields.len());
+            out.row(values.chain(own.iter().map(String::as_str)));
+        }
+    })
+}

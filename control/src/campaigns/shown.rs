@@ -1,0 +1,113 @@
+//! A campaign in an answer, and as its recipients' links see it.
+
+use std::collections::{HashMap, HashSet};
+
+use onehop_model::{CampaignId, Template};
+use onehop_store::{CampaignRow, Db, LinkRow, Recipient, Target};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Problem;
+use crate::links::{LinkState, Surroundings};
+use crate::target::ShownTarget;
+use crate::values::Time;
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub(crate) struct Campaign {
+    pub(crate) id: i32,
+    pub(crate) name: String,
+    pub(crate) account: i32,
+    /// Null for the default domain.
+    pub(crate) domain: Option<String>,
+    pub(crate) prefix: Option<String>,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub(crate) target: ShownTarget,
+    /// What is stored of a recipient, beside `ref`.
+    pub(crate) fields: Vec<String>,
+    pub(crate) paused: bool,
+    pub(crate) state: LinkState,
+    /// Erased ones included.
+    pub(crate) recipients: i64,
+    /// The recipients for whom a human was sent to the destination.
+    pub(crate) clicked: i64,
+    pub(crate) created_at: Time,
+    pub(crate) deleted_at: Option<Time>,
+    /// In the answer to a write: there is a healthy node, and all of them serve the write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub(crate) live: Option<bool>,
+}
+
+/// A campaign with its template ready to fill.
+#[derive(Clone)]
+pub(crate) struct Compiled {
+    pub(crate) row: CampaignRow,
+    /// Only plain SQL can store one that is not valid.
+    pub(crate) template: Option<Template>,
+}
+
+impl Campaign {
+    pub(super) async fn of(db: Db<'_>, row: CampaignRow) -> Result<Self, Problem> {
+        Ok(Self::of_all(db, vec![row]).await?.swap_remove(0))
+    }
+
+    pub(super) async fn of_all(db: Db<'_>, rows: Vec<CampaignRow>) -> Result<Vec<Self>, Problem> {
+        let around = Surroundings::of_campaigns(db, &rows).await?;
+        let shown = |row: CampaignRow| Self {
+            id: row.id.0,
+            account: row.account.0,
+            domain: around.host(row.domain),
+            state: around.campaign_state(row.id),
+            name: row.fields.name,
+            prefix: row.prefix,
+            target: row.fields.target.into(),
+            fields: row.fields.fields,
+            paused: row.fields.paused,
+            recipients: row.recipients,
+            clicked: row.clicked,
+            created_at: row.created_at.into(),
+            deleted_at: row.deleted_at.map(Time::from),
+            live: None,
+        };
+        Ok(rows.into_iter().map(shown).collect())
+    }
+}
+
+impl Compiled {
+    pub(crate) fn new(row: CampaignRow) -> Self {
+        Self { template: Template::compile(&row.fields.target.destination, &row.fields.fields).ok(), row }
+    }
+
+    pub(crate) async fn of_links(
+        db: Db<'_>,
+        links: &[&LinkRow],
+    ) -> Result<HashMap<CampaignId, Self>, Problem> {
+        let ids = Vec::from_iter(links.iter().filter_map(|link| link.campaign).collect::<HashSet<_>>());
+        Ok(db.campaigns_with_ids(&ids).await?.into_iter().map(|row| (row.id, Self::new(row))).collect())
+    }
+
+    pub(crate) fn url<'a>(&self, values: impl IntoIterator<Item = &'a str>) -> String {
+        self.template.as_ref().map(|template| template.filled(values)).unwrap_or_default()
+    }
+
+    /// Where and when a recipient is sent. Without one, its fields are empty: that URL stands for the campaign in checks.
+    pub(crate) fn target(&self, recipient: Option<&Recipient>) -> Target {
+        let url = self.url(recipient.into_iter().flat_map(Recipient::values));
+        Target {
+            destination: url.clone(),
+            original_url: url,
+            utm: Default::default(),
+            ..self.row.fields.target.clone()
+        }
+    }
+
+    /// Makes a recipient's link into the plain one that answers alike. A pause becomes an expiry.
+    pub(crate) fn flatten(&self, link: &mut LinkRow) {
+        link.fields.target = self.target(link.recipient.as_ref());
+        link.deleted_at = link.deleted_at.or(self.row.deleted_at);
+        if self.row.fields.paused {
+            link.fields.target.expires_at = Some(Time::from(self.row.created_at).0);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a request says of a campaign, and checking it.
+
+use onehop_model::Template;
+use onehop_store::CampaignFields;
+
+use crate::target::{Kind, TargetPatch, Utm, with_target};
+use crate::values::{self, Time, present, quoted, set};
+use crate::{Api, Problem};
+
+with_target! {
+    struct CampaignWish {
+        /// A template such as `https://shop.example/sale?u={ref}&c={coupon}`. Required at creation.
+        original_url,
+        /// Required at creation.
+        #[serde(default, deserialize_with = "present")]
+        #[schema(nullable = false, min_length = 1, max_length = 200)]
+        pub(crate) name: Option<String>,
+        /// The columns to store, beside `ref` and those of the template. Once there are recipients, none can be dropped.
+        #[serde(default, deserialize_with = "present")]
+        #[schema(max_items = 32)]
+        pub(crate) fields: Option<Option<Vec<String>>>,
+        /// One of the account's domains. Fixed at creation.
+        pub(crate) domain: Option<String>,
+        /// What its codes start with. Fixed at creation.
+        #[schema(max_length = 32)]
+        pub(crate) prefix: Option<String>,
+        /// Visitors go to the fallback URL, or get 410.
+        #[serde(default, deserialize_with = "present")]
+        pub(crate) paused: Option<Option<bool>>,
+    }
+}
+
+/// The columns that are written beside a recipient's fields.
+const OWN_COLUMNS: [&str; 5] = ["short_url", "error", "human", "first_click_at", "last_click_at"];
+
+impl CampaignWish {
+    pub(super) fn split(mut self) -> (TargetPatch, Self) {
+        (self.take_target(), self)
+    }
+
+    /// Recipients' values are stored by place, so with `has_recipients` the fields keep theirs.
+    pub(super) fn apply(
+        self,
+        api: &Api,
+        target: TargetPatch,
+        campaign: &mut CampaignFields,
+        has_recipients: bool,
+    ) -> Result<(), Problem> {
+        campaign.name = values::name("name", Some(self.name.as_ref().unwrap_or(&campaign.name)))?;
+        set(&mut campaign.paused, self.paused.map(Option::unwrap_or_default));
+        let was_used = Vec::from_iter(
+            Template::fields_of(&campaign.target.destination).into_iter().map(Template::folded),
+        );
+        target.apply(api, &mut campaign.target, Kind::Template)?;
+
+        let (fields, used) = (&mut campaign.fields, Template::fields_of(&campaign.target.destination));
+        if let Some(named) = self.fields.map(Option::unwrap_or_default) {
+            let is_kept = |field: &String| {
+                let field = Template::folded(field);
+                was_used.contains(&field) || named.iter().any(|name| Template::folded(name) == field)
+            };
+            match fields.iter().find(|field| !is_kept(field)) {
+                _ if !has_recipients => fields.clear(),
+                Some(field) => {
+                    return Err(Problem::invalid(
+                        "fields",
+                        format!("must keep {field:?}, which recipients have"),
+                    ));
+                }
+                None => {}
+            }
+            named.iter().try_for_each(|name| add_field("fields", fields, name.trim()))?;
+        }
+        if !has_recipients {
+            used.iter().try_for_each(|name| add_field("original_url", fields, name))?;
+        }
+        let template =
+            Template::compile(&campaign.target.destination, fields).map_err(|fault| match fault {
+                onehop_model::TemplateError::UnknownField(_) => {
+                    let remedy = "add it to fields, and upload the recipients again with update";
+                    Problem::invalid("original_url", format!("{fault}; {remedy}"))
+                }
+                fault => Problem::invalid("original_url", fault),
+            })?;
+        api.normalise("original_url", &template.filled([])).map(drop)
+    }
+}
+
+fn add_field(origin: &str, fields: &mut Vec<String>, name: &str) -> Result<(), Problem> {
+    let is_same = |known: &str| Template::folded(known) == Template::folded(name);
+    let refused = |fault| Err(Problem::invalid(origin, format!("names the field {}, {fault}", quoted(name))));
+    match () {
+        () if !Template::is_name(name) => {
+            refused("but a name has only letters, digits, spaces, '_', '-' and '.'".into())
+        }
+        () if OWN_COLUMNS.into_iter().any(is_same) => refused("which is a column that onehop writes".into()),
+        () if is_same(Template::REF) || fields.iter().any(|field| is_same(field)) => Ok(()),
+        () if fields.len() == Template::MAX_FIELDS => {
+            refused(format!("but a campaign has at most {}", fields.len()))
+        }
+        () => {
+            fields.push(name.to_owned());
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Keeping text as text in a spreadsheet, which runs a cell that looks like a formula.
+//!
+//! Such a cell is written behind an apostrophe, and read without it. Phone
+//! numbers can run nothing, and gateways need them exactly, so they are left alone.
+
+use std::borrow::Cow;
+
+pub(crate) fn guard(text: &[u8]) -> Cow<'_, [u8]> {
+    let is_number = || text.iter().all(|byte| byte.is_ascii_digit() || b"+-(). ".contains(byte));
+    match opens_formula(text) && !is_number() {
+        true => [b"'", text].concat().into(),
+        false => text.into(),
+    }
+}
+
+/// For a cell that is passed through as it came.
+pub(super) fn guard_once(cell: &[u8]) -> Cow<'_, [u8]> {
+    if cell.starts_with(b"'") { cell.into() } else { guard(cell) }
+}
+
+/// Also reads `="0901"`, with which exports keep a spreadsheet from dropping the zero.
+pub(super) fn unguard(cell: &str) -> &str {
+    let guarded = cell.strip_prefix('\'').filter(|text| opens_formula(text.as_bytes()));
+    let quoted = || cell.strip_prefix("=\"")?.strip_suffix('"').filter(|text| !text.contains('"'));
+    guarded.or_else(quoted).unwrap_or(cell)
+}
+
+/// Whether it is like `8.49012E+10`: what is left of a long number that a spreadsheet has rounded.
+pub(crate) fn is_rounded_number(text: &str) -> bool {
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte));
+    text.split_once("E+").is_some_and(|(start, end)| !start.is_empty() && is_digits(start) && is_digits(end))
+}
+
+fn opens_formula(text: &[u8]) -> bool {
+    let first = text.iter().find(|byte| **byte != b'\'' && !byte.is_ascii_whitespace());
+    first.is_some_and(|byte| b"=+-@".contains(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formulas_are_written_as_text_and_every_text_reads_back() {
+        for (text, cell) in [
+            ("=1+1", "'=1+1"),
+            ("@SUM(A1)", "'@SUM(A1)"),
+            ("-2+cmd|x", "'-2+cmd|x"),
+            ("'=1", "''=1"),
+            ("'+84", "''+84"),
+            ("=\"01\"", "'=\"01\""),
+            ("'tis", "'tis"),
+            ("+84901234567", "+84901234567"),
+            ("0901234567", "0901234567"),
+        ] {
+            assert_eq!(guard(text.as_bytes()), cell.as_bytes());
+            assert_eq!(unguard(cell), text);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Finding a file's separator and header, and so the cells that a reader wants.
+
+use std::cmp::Reverse;
+
+use csv::ByteRecord;
+use indexmap::IndexMap;
+use onehop_model::Template;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::rows::NO_SEPARATOR;
+use super::{Row, Upload, cell, unreadable};
+use crate::Problem;
+use crate::values::quoted;
+
+/// What a reader looks for in a file.
+pub(crate) struct Wanted {
+    /// Each column's names, best first. The header is a row that has the first column.
+    pub(crate) columns: Vec<Vec<String>>,
+    /// If a file may be a bare list of the first column: whether a line is such a value.
+    pub(crate) is_value: Option<fn(&str) -> bool>,
+    /// What to do if there is no header.
+    pub(crate) remedy: String,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Form {
+    Separated(u8),
+    /// One value a line, separators and all.
+    Lines,
+    Ndjson,
+}
+
+pub(crate) struct Layout {
+    pub(crate) form: Form,
+    /// Of NDJSON, the names in the first object.
+    pub(crate) header: Row,
+    /// Where each wanted column is.
+    places: Vec<Option<usize>>,
+    /// Folded.
+    wanted: Vec<Vec<String>>,
+}
+
+/// How many rows may stand above the header.
+const HEADER_WITHIN: usize = 50;
+/// In an NDJSON row's cells: the object has no such name. It is not UTF-8, so no value is taken for it.
+const ABSENT: &[u8] = b"\xFF";
+
+impl Wanted {
+    /// `None` if there is no header.
+    pub(super) fn find(&self, upload: &Upload) -> Result<Option<Layout>, Problem> {
+        let lines = first_rows(upload, NO_SEPARATOR, false);
+        let text = |row: &Row| String::from_utf8_lossy(row.cells.as_slice()).trim().to_owned();
+        if lines.first().is_some_and(|first| text(first).starts_with('{')) {
+            let names = |row: &Row| object(row).ok().map(|object| ByteRecord::from_iter(object.keys()));
+            let mut headers = lines.iter().filter_map(|row| Some(Row { line: 0, cells: names(row)? }));
+            return Ok(headers.find_map(|header| self.layout(Form::Ndjson, header)));
+        }
+
+        let tables =
+            [b',', b';', b'\t', b'|'].map(|separator| (separator, first_rows(upload, separator, true)));
+        // A list of one column has a value in each row, whatever separators it holds.
+        let is_list = |rows: &[Row]| {
+            let width = |row: &Row| row.cells.iter().filter(|cell| !cell.is_empty()).count();
+            rows.is_empty() || rows.iter().any(|row| width(row) < 2)
+        };
+        let has_values = self
+            .is_value
+            .is_some_and(|is_value| lines.iter().any(|row| is_value(text(row).trim_matches('"'))));
+        let is_bare = has_values && tables.iter().all(|(_, rows)| is_list(rows));
+        let layouts = tables.into_iter().flat_map(|(separator, rows)| {
+            rows.into_iter().filter_map(move |row| self.layout(Form::Separated(separator), row))
+        });
+        let best = layouts.min_by_key(|layout| {
+            (
+                Reverse(layout.places.iter().flatten().count()),
+                layout.header.line,
+                Reverse(layout.header.cells.len()),
+            )
+        });
+        let Some(mut layout) = best else {
+            let header = Row { line: 0, cells: ByteRecord::from(vec![&self.columns[0][0]]) };
+            return Ok(self.layout(Form::Lines, header).filter(|_| is_bare));
+        };
+        if self.is_value.is_some() && layout.header.cells.len() == 1 {
+            layout.form = Form::Lines;
+        }
+        let names = folded(&layout.header.cells);
+        match layout.places.iter().flatten().find(|&&at| names[at + 1..].contains(&names[at])) {
+            Some(&at) => Err(unreadable(format!(
+                "the header has two columns {}; remove one",
+                quoted(&layout.name_at(at))
+            ))),
+            None => Ok(Some(layout)),
+        }
+    }
+
+    pub(super) fn not_found(&self, upload: &Upload) -> Problem {
+        let first = first_rows(upload, NO_SEPARATOR, false).into_iter().next();
+        let start = first.map(|row| String::from_utf8_lossy(row.cells.as_slice()).into_owned());
+        unreadable(match start {
+            None => "the file is empty".to_owned(),
+            Some(start) if start.contains('\0') => {
+                "the file is not text; save it as CSV in UTF-8, or as xlsx".to_owned()
+            }
+            Some(start) if start.trim_start().starts_with('[') => {
+                "write JSON as one object a line, not as an array".into()
+            }
+            Some(start) => format!(
+                "no header has a column {}, and the file starts with {}; {}",
+                quoted(&self.columns[0][0]),
+                quoted(&start),
+                self.remedy
+            ),
+        })
+    }
+
+    fn layout(&self, form: Form, header: Row) -> Option<Layout> {
+        let wanted: Vec<Vec<_>> = self
+            .columns
+            .iter()
+            .map(|names| names.iter().map(|name| Template::folded(name)).collect())
+            .collect();
+        let places = places(&wanted, &folded(&header.cells));
+        places[0].is_some().then_some(Layout { form, header, places, wanted })
+    }
+}
+
+impl Layout {
+    /// What the header calls a wanted column, if it has it.
+    pub(crate) fn name(&self, column: usize) -> Option<String> {
+        self.places[column].map(|at| self.name_at(at))
+    }
+
+    /// The header's names for the columns that are not wanted.
+    pub(crate) fn other_names(&self) -> impl Iterator<Item = String> {
+        let others = (0..self.header.cells.len()).filter(|at| !self.places.contains(&Some(*at)));
+        others.map(|at| self.name_at(at)).filter(|name| !name.is_empty())
+    }
+
+    /// Why a row as a whole cannot be read.
+    pub(crate) fn fault(&self, row: &Row) -> Option<String> {
+        let width = self.header.cells.len();
+        match self.form {
+            Form::Ndjson => (row.cells.len() == 1).then(|| object(row).err()).flatten(),
+            _ => row.cells.iter().skip(width).any(|cell| !cell.trim_ascii().is_empty()).then(|| {
+                format!("has {} cells, but the header has {width}; put quotes around a cell that holds the separator", row.cells.len())
+            }),
+        }
+    }
+
+    /// The trimmed text of a wanted column. `None` if the file or the row lacks it.
+    pub(crate) fn cell<'a>(&self, row: &'a Row, column: usize) -> Result<Option<&'a str>, String> {
+        let bytes = match self.form {
+            Form::Ndjson => row.cells.get(1 + column).filter(|cell| *cell != ABSENT),
+            _ => self.places[column].and_then(|at| row.cells.get(at)),
+        };
+        let text = bytes.map(str::from_utf8).transpose().map_err(|_| {
+            format!("{} is not UTF-8; save the file as \"CSV UTF-8\"", self.name(column).unwrap_or_default())
+        })?;
+        Ok(text.map(|text| if self.form == Form::Ndjson { text.trim() } else { cell::unguard(text.trim()) }))
+    }
+
+    /// An NDJSON row's one cell is its line. This adds a cell for each wanted column.
+    pub(super) fn spread(&self, row: &mut Row) {
+        let Ok(object) = object(row) else { return };
+        let names = Vec::from_iter(object.keys().map(|name| Template::folded(name)));
+        let texts: Vec<_> =
+            places(&self.wanted, &names).into_iter().map(|at| Some(plain(object[at?]))).collect();
+        texts.iter().for_each(|text| row.cells.push_field(text.as_ref().map_or(ABSENT, String::as_bytes)));
+    }
+
+    fn name_at(&self, at: usize) -> String {
+        String::from_utf8_lossy(&self.header.cells[at]).trim().to_owned()
+    }
+}
+
+impl Row {
+    /// Of an NDJSON row.
+    pub(crate) fn object(&self) -> Option<IndexMap<String, &RawValue>> {
+        object(self).ok()
+    }
+}
+
+fn object(row: &Row) -> Result<IndexMap<String, &RawValue>, String> {
+    serde_json::from_slice(&row.cells[0]).map_err(|fault| {
+        format!("is not a JSON object: {}", fault.to_string().replace(" at line 1 ", " at "))
+    })
+}
+
+/// A number keeps its digits, and a list is written as a cell would hold it.
+fn plain(value: &RawValue) -> String {
+    match serde_json::from_str(value.get()) {
+        Ok(Value::Null) => String::new(),
+        Ok(Value::String(text)) => text,
+        Ok(Value::Array(items)) if items.iter().all(Value::is_string) => {
+            Vec::from_iter(items.iter().filter_map(Value::as_str)).join("|")
+        }
+        _ => value.get().to_owned(),
+    }
+}
+
+fn places(wanted: &[Vec<String>], names: &[String]) -> Vec<Option<usize>> {
+    let place = |name: &String| names.iter().position(|given| given == name);
+    wanted.iter().map(|choices| choices.iter().find_map(place)).collect()
+}
+
+fn folded(names: &ByteRecord) -> Vec<String> {
+    names.iter().map(|name| Template::folded(&String::from_utf8_lossy(name))).collect()
+}
+
+/// With the wrong separator a file can seem broken, so a fault only ends these.
+fn first_rows(upload: &Upload, separator: u8, has_quotes: bool) -> Vec<Row> {
+    let Ok(mut rows) = upload.rows(separator, has_quotes) else { return Vec::new() };
+    let next = || rows.advance().ok()?.map(|(line, cells)| Row { line, cells: cells.clone() });
+    std::iter::from_fn(next).take(HEADER_WITHIN).collect()
+}

@@ -1,0 +1,96 @@
+//! The rows of a file, each with the number of its line.
+
+use std::io::{self, BufRead, BufReader, Chain, Read, Seek, Take};
+
+use csv::ByteRecord;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::{Upload, cannot_keep, unreadable};
+use crate::Problem;
+
+pub(crate) struct Row {
+    pub(crate) line: u64,
+    pub(crate) cells: ByteRecord,
+}
+
+/// Every row that is not empty.
+pub(super) struct Rows<'a> {
+    reader: csv::Reader<Take<Text<'a>>>,
+    record: ByteRecord,
+}
+
+/// The file in UTF-8, and then [`LAST_LINE`].
+type Text<'a> = Chain<Box<dyn Read + 'a>, &'static [u8]>;
+
+/// A separator that no text holds, for reading whole lines.
+pub(super) const NO_SEPARATOR: u8 = 0x1F;
+/// A row is held in memory, and a quote that is never closed makes one row of the rest of the file.
+const MAX_ROW_BYTES: u64 = 2 << 20;
+/// It is added after the last line. If it does not come out as a row of its own, a quote swallowed it.
+const LAST_LINE: &[u8] = b"\n\xFF\xFF\n";
+
+impl Upload {
+    /// Reads from the start. Only one reader may be in use at a time.
+    pub(super) fn rows(&self, separator: u8, has_quotes: bool) -> Result<Rows<'_>, Problem> {
+        (&self.file).rewind().map_err(cannot_keep)?;
+        let text = DecodeReaderBytesBuilder::new()
+            .encoding(self.charset)
+            .bom_override(true)
+            .strip_bom(true)
+            .utf8_passthru(true)
+            .build(&self.file);
+        let text: Box<dyn Read> =
+            Box::new(LineFeeds { text: BufReader::with_capacity(1 << 16, text), after_return: false });
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(separator).quoting(has_quotes).has_headers(false).flexible(true);
+        Ok(Rows { reader: builder.from_reader(text.chain(LAST_LINE).take(0)), record: ByteRecord::new() })
+    }
+}
+
+impl Rows<'_> {
+    /// Moves to the next row, and returns its line and its cells.
+    pub(super) fn advance(&mut self) -> Result<Option<(u64, &ByteRecord)>, Problem> {
+        loop {
+            self.reader.get_mut().set_limit(MAX_ROW_BYTES);
+            if !self.reader.read_byte_record(&mut self.record).map_err(cannot_keep)? {
+                return Ok(None);
+            }
+            let bytes = self.record.as_slice();
+            let inner_lines = bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+            let line = self.reader.position().line() - inner_lines;
+            if self.reader.get_ref().limit() == 0 || bytes.ends_with(LAST_LINE) {
+                return Err(unreadable(format!(
+                    "line {line} opens a quote that is never closed, or is longer than {} MiB",
+                    MAX_ROW_BYTES >> 20
+                )));
+            }
+            if !bytes.trim_ascii().is_empty() && bytes != LAST_LINE.trim_ascii() {
+                return Ok(Some((line - 1, &self.record)));
+            }
+        }
+    }
+}
+
+/// Ends every line with a line feed, which is all that the CSV reader counts.
+struct LineFeeds<R> {
+    text: R,
+    after_return: bool,
+}
+
+impl<R: BufRead> Read for LineFeeds<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if std::mem::take(&mut self.after_return) && self.text.fill_buf()?.starts_with(b"\n") {
+            self.text.consume(1);
+        }
+        let ready = self.text.fill_buf()?;
+        let ready = &ready[..ready.len().min(out.len())];
+        let end = ready.iter().position(|byte| *byte == b'\r');
+        let length = end.map_or(ready.len(), |at| at + 1);
+        out[..length].copy_from_slice(&ready[..length]);
+        if let Some(at) = end {
+            (out[at], self.after_return) = (b'\n', true);
+        }
+        self.text.consume(length);
+        Ok(length)
+    }
+}

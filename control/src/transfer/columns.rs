@@ -1,0 +1,240 @@
+//! What other shorteners call their columns, and what one row says of a link.
+
+use onehop_model::{Destination, Schemes, Template};
+
+use super::dates::Dates;
+use crate::domains::split_short_url;
+use crate::files::{Layout, Row, Wanted};
+use crate::links::wish::LinkPatch;
+use crate::target::{UTM_NAMES, Utm};
+use crate::values::{self, Time, quoted};
+
+#[derive(Clone, Copy)]
+enum Column {
+    Destination,
+    Code,
+    ShortUrl,
+    /// Bitly's second code for the same link.
+    CustomUrl,
+    /// YOURLS's `/keyword/`, beside `target`. Elsewhere it is where a list came from.
+    Source,
+    Domain,
+    Title,
+    Tags,
+    CreatedAt,
+    Clicks,
+    Status,
+    StartsAt,
+    ExpiresAt,
+    FallbackUrl,
+    RedirectStatus,
+    ForwardQuery,
+    DeletedAt,
+    BlockedReason,
+    /// The first of five.
+    Utm,
+}
+
+/// In the order of [`Column`]. Case, spaces and `_` do not matter.
+const NAMES: [&[&str]; Column::Utm as usize] = [
+    &[
+        "url",
+        "original_url",
+        "destination_url",
+        "long_url",
+        "destination",
+        "target",
+        "target_url",
+        "long_link",
+    ],
+    &["code", "short_code", "alias", "keyword", "slashtag", "slug", "back_half"],
+    &["short_url", "short_link", "bitlink", "link"],
+    &["custom_link", "custom_links", "custom_bitlink", "custom_bitlinks"],
+    &["source"],
+    &["domain"],
+    &["title"],
+    &["tags", "tag"],
+    &["created_at", "date_created", "created", "creation_date", "timestamp", "date"],
+    &["clicks", "total_clicks", "engagements", "total_engagements", "visits", "hits"],
+    &["status"],
+    &["starts_at"],
+    &["expires_at"],
+    &["fallback_url"],
+    &["redirect_status"],
+    &["forward_query"],
+    &["deleted_at"],
+    &["blocked_reason"],
+];
+
+/// What one row says. What it leaves empty, a link that exists keeps.
+pub(super) struct Given {
+    /// Each host and code under which it must work. There is at least one, though both parts may be missing.
+    pub(super) places: Vec<Place>,
+    pub(super) patch: LinkPatch,
+    pub(super) created_at: Option<Time>,
+    pub(super) deleted_at: Option<Time>,
+    pub(super) blocked_reason: Option<String>,
+    pub(super) clicks: Option<i64>,
+}
+
+pub(super) struct Columns<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) dates: Dates,
+}
+
+pub(super) fn wanted() -> Wanted {
+    let mut columns: Vec<Vec<_>> =
+        NAMES.iter().map(|names| names.iter().map(ToString::to_string).collect()).collect();
+    // Beside a more exact name, `url` is the short one.
+    columns[0].rotate_left(1);
+    columns.extend(UTM_NAMES.map(|name| vec![name.to_owned()]));
+    Wanted {
+        remedy: format!(
+            "call the destination's column one of {}, or write one URL a line",
+            NAMES[0].join(", ")
+        ),
+        is_value: Some(|line| Destination::parse(line, &Schemes::default()).is_ok()),
+        columns,
+    }
+}
+
+/// A link's host and code, as far as its row names them.
+type Place = (Option<String>, Option<String>);
+
+impl Columns<'_> {
+    /// Whether onehop wrote the file. Then an empty cell means that the link has no such value.
+    pub(super) fn is_own_export(&self) -> bool {
+        self.is_called(Column::Destination, "original_url")
+            && self.is_called(Column::BlockedReason, "blocked_reason")
+    }
+
+    pub(super) fn is_dubs(&self) -> bool {
+        self.is_called(Column::ShortUrl, "short_link")
+            && self.is_called(Column::Destination, "destination_url")
+    }
+
+    pub(super) fn read(&self, row: &Row) -> Result<Given, String> {
+        self.layout.fault(row).map_or(Ok(()), |fault| Err(format!("the row {fault}")))?;
+        let text_at =
+            |column: usize| Ok::<_, String>(self.layout.cell(row, column)?.filter(|text| !text.is_empty()));
+        let text = |column: Column| text_at(column as usize);
+        let time = |column| self.value(row, column, |text| self.dates.parse(text));
+
+        let (mut utm, is_whole) = (Vec::new(), self.is_own_export());
+        for column in (Column::Utm as usize..).take(UTM_NAMES.len()) {
+            utm.push(text_at(column)?.map(str::to_owned));
+        }
+        let has_utm = utm.iter().any(Option::is_some);
+        let [source, medium, campaign, term, content] = utm.try_into().unwrap_or_default();
+        let url = text(Column::Destination)?.ok_or("the destination is empty")?;
+        let patch = LinkPatch {
+            original_url: Some(url.to_owned()),
+            utm: said(is_whole, has_utm.then_some(Utm { source, medium, campaign, term, content })),
+            fallback_url: said(is_whole, text(Column::FallbackUrl)?.map(str::to_owned)),
+            starts_at: said(is_whole, time(Column::StartsAt)?),
+            expires_at: said(is_whole, time(Column::ExpiresAt)?),
+            forward_query: said(is_whole, self.value(row, Column::ForwardQuery, truth)?),
+            // Titles that were taken from web pages hold line breaks.
+            title: said(is_whole, text(Column::Title)?.map(|title| title.replace(char::is_control, " "))),
+            tags: said(is_whole, text(Column::Tags)?.map(tags)),
+            redirect_status: said(
+                is_whole,
+                self.value(row, Column::RedirectStatus, count)?.map(|n| n.try_into().unwrap_or(0)),
+            ),
+        };
+        let is_deleted = text(Column::Status)?.is_some_and(|status| status.eq_ignore_ascii_case("deleted"));
+        Ok(Given {
+            places: self.places(text)?,
+            patch,
+            created_at: time(Column::CreatedAt)?,
+            deleted_at: time(Column::DeletedAt)?.or(is_deleted.then(|| jiff::Timestamp::now().into())),
+            blocked_reason: values::line(
+                "blocked_reason",
+                text(Column::BlockedReason)?,
+                values::MAX_NAME_CHARS,
+            )
+            .map_err(|problem| problem.detail)?,
+            clicks: self.value(row, Column::Clicks, count)?,
+        })
+    }
+
+    fn places<'a>(
+        &self,
+        text: impl Fn(Column) -> Result<Option<&'a str>, String>,
+    ) -> Result<Vec<Place>, String> {
+        let split = |text: &str| match split_short_url(text) {
+            Some((host, code)) if text.contains("://") || host.contains('.') => (Some(host), Some(code)),
+            _ => (None, Some(text.trim_matches('/').to_owned())),
+        };
+        let source = text(Column::Source)?.filter(|_| self.is_called(Column::Destination, "target"));
+        let (mut host, mut code) = text(Column::ShortUrl)?.or(source).map(split).unwrap_or_default();
+        match text(Column::Code)? {
+            Some(url) if url.contains("://") => (host, code) = split(url),
+            Some(given) => code = Some(given.trim_start_matches('/').to_owned()),
+            None => {}
+        }
+        let domain = text(Column::Domain)?.map(str::to_lowercase);
+        let custom = text(Column::CustomUrl)?
+            .unwrap_or_default()
+            .split([',', '|', ' ', '\n'])
+            .filter(|url| !url.is_empty());
+        let mut places = vec![(domain.or(host), code)];
+        for (host, code) in custom.map(split) {
+            places.push((host.or(places[0].0.clone()), code));
+        }
+        places.drain(..usize::from(places.len() > 1 && places[0].1.is_none()));
+        Ok(places)
+    }
+
+    fn value<T>(
+        &self,
+        row: &Row,
+        column: Column,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        let name =
+            || self.layout.name(column as usize).unwrap_or_else(|| NAMES[column as usize][0].to_owned());
+        let is_nothing =
+            |text: &str| ["", "-", "n/a", "null", "never"].iter().any(|word| word.eq_ignore_ascii_case(text));
+        let text = self.layout.cell(row, column as usize)?.filter(|text| !is_nothing(text));
+        text.map(|text| parse(text).map_err(|fault| format!("{} {} {fault}", name(), quoted(text))))
+            .transpose()
+    }
+
+    fn is_called(&self, column: Column, name: &str) -> bool {
+        self.layout
+            .name(column as usize)
+            .is_some_and(|given| Template::folded(&given) == Template::folded(name))
+    }
+}
+
+/// As a field of a PATCH: an empty cell clears the field only if the row `is_whole`.
+fn said<T>(is_whole: bool, value: Option<T>) -> Option<Option<T>> {
+    (is_whole || value.is_some()).then_some(value)
+}
+
+fn tags(text: &str) -> Vec<String> {
+    serde_json::from_str(text).unwrap_or_else(|_| text.split(['|', ',']).map(str::to_owned).collect())
+}
+
+fn truth(text: &str) -> Result<bool, String> {
+    match &*text.to_lowercase() {
+        "true" | "yes" | "1" => Ok(true),
+        "false" | "no" | "0" => Ok(false),
+        _ => Err("is not true or false".to_owned()),
+    }
+}
+
+/// A count has no fraction, so `1,234` and `1.234` are both a thousand and more.
+fn count(text: &str) -> Result<i64, String> {
+    let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
+    let groups: Vec<_> = whole.split([',', '.', ' ', '\'', '’', '\u{A0}', '\u{202F}']).collect();
+    // India groups by two, except for the last three.
+    let is_grouped = groups[1..]
+        .iter()
+        .rev()
+        .enumerate()
+        .all(|(place, group)| group.len() == 3 || place > 0 && group.len() == 2);
+    let number = groups.concat().parse().ok().filter(|number| is_grouped && (0..1 << 50).contains(number));
+    number.ok_or_else(|| "is not a whole number".to_owned())
+}

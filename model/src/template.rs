@@ -1,0 +1,294 @@
+//! Templates: a campaign's destination, with places for a recipient's fields.
+//!
+//! A recipient's link holds only its [values](Template::pack), escaped once when
+//! it is published. A worker then fills the template by copying bytes.
+
+use std::ops::Range;
+
+use percent_encoding::{percent_encode, utf8_percent_encode};
+
+use crate::destination::UNRESERVED_ONLY;
+use crate::{Destination, DestinationError, Schemes};
+
+/// A template as nodes keep it: a URL in ASCII, in which a byte from `FIRST_PLACE` up stands for a value.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Template {
+    bytes: Box<[u8]>,
+    places: Box<[usize]>,
+    path_end: usize,
+}
+
+#[derive(Debug, Eq, PartialEq, thiserror::Error)]
+pub enum TemplateError {
+    #[error(transparent)]
+    Url(#[from] DestinationError),
+    #[error("has a brace that is not part of a field like {{coupon}}; write a plain one as %7B or %7D")]
+    Brace,
+    #[error("has a field in its scheme, host or port; a field may stand only in the path, query or fragment")]
+    FieldInHost,
+    #[error("uses {{{0}}}, which is not one of the campaign's fields")]
+    UnknownField(String),
+    #[error("is longer than {} bytes", Template::MAX_BYTES)]
+    TooLong,
+    #[error("has more than {} places for fields", Template::MAX_PLACES)]
+    TooManyPlaces,
+}
+
+const FIRST_PLACE: u8 = 0x80;
+/// It is escaped within a value.
+const BETWEEN_VALUES: u8 = b'&';
+
+impl Template {
+    /// With these limits, a filled template is never longer than a destination may be.
+    pub const MAX_BYTES: usize = 8 * 1024;
+    pub const MAX_PLACES: usize = 16;
+    pub const MAX_VALUE_BYTES: usize = 512;
+    pub const MAX_FIELDS: usize = 32;
+    /// The field that every recipient has. It is the first value.
+    pub const REF: &str = "ref";
+
+    /// Normalises a template as a person would type it. Its fields stay as `{name}`.
+    pub fn normalise(text: &str, schemes: &Schemes) -> Result<String, TemplateError> {
+        if text.len() > Self::MAX_BYTES {
+            return Err(TemplateError::TooLong);
+        }
+        // The parser sees a word in place of each field. It is not in the text, and no escaping changes it.
+        let lowered = text.to_lowercase();
+        let word =
+            (0..).map(|n| format!("zfield{n}q")).find(|word| !lowered.contains(word)).unwrap_or_default();
+        let mut names = Vec::new();
+        let marked = replace(text, str::to_owned, |name| {
+            names.push(name);
+            Ok(format!("{word}{}q", names.len()))
+        })?;
+        if names.len() > Self::MAX_PLACES {
+            return Err(TemplateError::TooManyPlaces);
+        }
+        let start = text.trim_start().split('{').next().unwrap_or_default();
+        let url = Destination::parse(&marked, schemes).map_err(|fault| {
+            let is_before_path =
+                !start.split_once("//").map_or(start, |(_, rest)| rest).contains(['/', '?', '#']);
+            let is_schemes_fault =
+                matches!(&fault, DestinationError::SchemeNotAllowed(name) if !name.contains(&word));
+            if !names.is_empty() && is_before_path && !is_schemes_fault {
+                TemplateError::FieldInHost
+            } else {
+                fault.into()
+            }
+        })?;
+        let blank = Destination::parse(&replace(text, str::to_owned, |_| Ok(String::new()))?, schemes);
+        if !blank.is_ok_and(|blank| blank.origin() == url.origin()) {
+            return Err(TemplateError::FieldInHost);
+        }
+        let named =
+            |url: String, (place, name)| url.replace(&format!("{word}{place}q"), &format!("{{{name}}}"));
+        Ok((1..).zip(names).fold(url.as_str().to_owned(), named))
+    }
+
+    /// As [`Destination::with_parameters`]. The values may hold fields too.
+    pub fn with_parameters(text: &str, parameters: &[(&str, &str)]) -> Result<String, TemplateError> {
+        let escaped = |text: &str| utf8_percent_encode(text, UNRESERVED_ONLY).to_string();
+        let pairs = parameters
+            .iter()
+            .map(|(name, value)| Ok((*name, replace(value, escaped, |field| Ok(format!("{{{field}}}")))?)));
+        Ok(crate::destination::with_pairs(text, &pairs.collect::<Result<Vec<_>, TemplateError>>()?))
+    }
+
+    /// The fields that a normalised template uses, in order, and as often as it does.
+    pub fn fields_of(text: &str) -> Vec<&str> {
+        text.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)).collect()
+    }
+
+    /// Whether a field may be called so.
+    pub fn is_name(name: &str) -> bool {
+        let is_allowed =
+            |c: char| !c.is_control() && (!c.is_ascii() || c.is_alphanumeric() || "_-. ".contains(c));
+        name.len() <= 128 && name.chars().all(is_allowed) && name.chars().any(char::is_alphanumeric)
+    }
+
+    /// What two spellings of one name share: `First Name`, `first_name` and `firstName` are the same.
+    pub fn folded(name: &str) -> String {
+        let is_kept =
+            |c: &char| c.is_alphanumeric() || !(c.is_ascii() || c.is_whitespace() || *c == '\u{FEFF}');
+        name.chars().filter(is_kept).flat_map(char::to_lowercase).collect()
+    }
+
+    /// `fields` names the values that follow a recipient's `ref`.
+    pub fn compile(text: &str, fields: &[String]) -> Result<Self, TemplateError> {
+        let names = [Self::REF].into_iter().chain(fields.iter().map(String::as_str).take(Self::MAX_FIELDS));
+        let names: Vec<_> = names.map(Self::folded).collect();
+        Destination::check_stored(replace(text, str::to_owned, |_| Ok(String::new()))?.as_bytes())?;
+        let marked = replace(text, str::to_owned, |name| {
+            let place = names.iter().position(|known| *known == Self::folded(name));
+            let place = place.ok_or_else(|| TemplateError::UnknownField(name.to_owned()))?;
+            Ok(char::from(FIRST_PLACE + place as u8).into())
+        })?;
+        Self::from_bytes(&Vec::from_iter(marked.chars().map(|c| c as u8)))
+    }
+
+    /// Reads what [`Self::as_bytes`] gave. Plain SQL can store anything, so the rules are checked here too.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, TemplateError> {
+        let places: Box<_> = (0..bytes.len()).filter(|at| bytes[*at] >= FIRST_PLACE).collect();
+        let path_end = bytes.iter().position(|byte| b"?#".contains(byte)).unwrap_or(bytes.len());
+        let template = Self { bytes: bytes.into(), places, path_end };
+        if bytes.len() > Self::MAX_BYTES {
+            return Err(TemplateError::TooLong);
+        }
+        if template.places.len() > Self::MAX_PLACES {
+            return Err(TemplateError::TooManyPlaces);
+        }
+        let blank = template.filled([]);
+        Destination::check_stored(blank.as_bytes())?;
+        let (scheme, rest) = blank.split_once(':').unwrap_or_default();
+        let host = rest.strip_prefix("//").map(|rest| 3 + rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        match template.start().len() > scheme.len() + host.unwrap_or(0) || template.places.is_empty() {
+            true => Ok(template),
+            false => Err(TemplateError::FieldInHost),
+        }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// What every recipient's URL starts with.
+    pub fn start(&self) -> &[u8] {
+        &self.bytes[..self.places.first().copied().unwrap_or(self.bytes.len())]
+    }
+
+    /// Appends a recipient's `ref` and fields, as their link holds them. Only unreserved characters
+    /// stay as they are, so a value is one segment in a path, one value in a query, and text in a fragment.
+    pub fn pack<'a>(
+        values: impl IntoIterator<Item = &'a str>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), DestinationError> {
+        for (place, value) in values.into_iter().take(1 + Self::MAX_FIELDS).enumerate() {
+            if value.len() > Self::MAX_VALUE_BYTES {
+                return Err(DestinationError::TooLong);
+            }
+            out.extend((place > 0).then_some(BETWEEN_VALUES));
+            percent_encode(value.as_bytes(), UNRESERVED_ONLY)
+                .for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+        }
+        Ok(())
+    }
+
+    /// Appends the URL of the recipient with these packed `values`. A missing value is empty.
+    #[inline]
+    pub fn fill(&self, values: &[u8], out: &mut Vec<u8>) {
+        let mut done = 0;
+        for &at in &self.places {
+            out.extend_from_slice(&self.bytes[done..at]);
+            let mut all = values.split(|byte| *byte == BETWEEN_VALUES);
+            match all.nth(usize::from(self.bytes[at] - FIRST_PLACE)).unwrap_or_default() {
+                // Browsers would climb the path for these, even as %2E.
+                b"." if at < self.path_end => out.extend_from_slice(b"%252E"),
+                b".." if at < self.path_end => out.extend_from_slice(b"%252E%252E"),
+                value => out.extend_from_slice(value),
+            }
+            done = at + 1;
+        }
+        out.extend_from_slice(&self.bytes[done..]);
+    }
+
+    /// The URL of the recipient with this `ref` and these fields.
+    pub fn filled<'a>(&self, values: impl IntoIterator<Item = &'a str>) -> String {
+        let (mut packed, mut url) = (Vec::new(), Vec::new());
+        let _ = Self::pack(values, &mut packed);
+        self.fill(&packed, &mut url);
+        String::from_utf8_lossy(&url).into_owned()
+    }
+}
+
+/// Rewrites the plain stretches of `text` and its fields. Mail tools write a field as `{{ name }}`.
+fn replace<'a>(
+    mut text: &'a str,
+    plain: impl Fn(&str) -> String,
+    mut field: impl FnMut(&'a str) -> Result<String, TemplateError>,
+) -> Result<String, TemplateError> {
+    let mut out = String::new();
+    while let Some(open) = text.find(['{', '}']) {
+        let (name, end) = [("{{", "}}"), ("{", "}")]
+            .into_iter()
+            .find_map(|braces| between(text, open, braces))
+            .ok_or(TemplateError::Brace)?;
+        out += &(plain(&text[..open]) + &field(text[name].trim())?);
+        text = &text[end..];
+    }
+    Ok(out + &plain(text))
+}
+
+/// The name of the field that opens at `open`, and where the field ends.
+fn between(text: &str, open: usize, (left, right): (&str, &str)) -> Option<(Range<usize>, usize)> {
+    let name = text[open..].strip_prefix(left)?.split_once(right)?.0;
+    let start = open + left.len();
+    Template::is_name(name).then_some((start..start + name.len(), start + name.len() + right.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use url::Url;
+
+    use super::TemplateError::*;
+    use super::*;
+
+    fn compile(text: &str) -> Result<Template, TemplateError> {
+        let mut schemes = Schemes::default();
+        ["tel", "app"].iter().for_each(|scheme| schemes.allow(scheme).unwrap());
+        Template::compile(&Template::normalise(text, &schemes)?, &["First Name".into(), "tên".into()])
+    }
+
+    #[test]
+    fn fields_are_escaped_for_where_they_stand() {
+        for (text, value, url) in [
+            ("https://example.com/?n={first_name}", "A&B #1", "https://example.com/?n=A%26B%20%231"),
+            ("Example.com/é/{{ FirstName }}#{ref}", "a/b?", "https://example.com/%C3%A9/a%2Fb%3F#%2B84"),
+            ("https://example.com/{first name}/?{first name}", "..", "https://example.com/%252E%252E/?.."),
+            ("https://example.com?a={TÊN}&b=zfield0q1q", "", "https://example.com/?a=&b=zfield0q1q"),
+            ("tel:{ref}", "", "tel:%2B84"),
+        ] {
+            assert_eq!(compile(text).unwrap().filled(["+84", value]), url);
+        }
+        let tagged = Template::with_parameters("https://example.com/#{ref}", &[("utm_term", "a b{ref}")]);
+        assert_eq!(tagged.unwrap(), "https://example.com/?utm_term=a%20b{ref}#{ref}");
+    }
+
+    #[test]
+    fn field_that_could_change_the_scheme_or_host_is_refused() {
+        for text in [
+            "{ref}",
+            "{ref}://example.com/",
+            "http{ref}://example.com/",
+            "https://{ref}.example.com/",
+            "https://example.com{ref}",
+            "https://example.com:{ref}/",
+            "https://{ref}@example.com/",
+            "https:/{ref}/example.com/",
+            "app:/{ref}/host",
+        ] {
+            assert_eq!(compile(text), Err(FieldInHost), "{text}");
+        }
+        assert_eq!(Template::compile("https://example.com{ref}", &[]), Err(FieldInHost));
+        assert_eq!(compile("https://example.com/?q={\"a\":1}"), Err(Brace));
+        assert_eq!(compile("https://example.com/{ref"), Err(Brace));
+        assert_eq!(compile("https://example.com/{age}"), Err(UnknownField("age".into())));
+        assert_eq!(compile(&format!("https://example.com/{}", "{ref}".repeat(17))), Err(TooManyPlaces));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_value_reads_back_from_its_place(value in "[ -~\\r\\n\\t\\PC]{3,40}") {
+            let template = compile("https://example.com/a/{ref}/b?x={ref}&y=1#{ref}").unwrap();
+            let url = Url::parse(&template.filled([&*value])).unwrap();
+            let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8().unwrap();
+            prop_assert_eq!(url.host_str(), Some("example.com"));
+            prop_assert_eq!(Vec::from_iter(url.path_segments().unwrap().map(decoded)), ["a", &value, "b"]);
+            prop_assert_eq!(Vec::from_iter(url.query_pairs().map(|(_, value)| value)), [&value, "1"]);
+            prop_assert_eq!(decoded(url.fragment().unwrap()), &*value);
+        }
+    }
+}

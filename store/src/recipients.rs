@@ -1,0 +1,226 @@
+//! A campaign's recipients. Each is a row of `links`, with a `ref` and `fields`.
+
+use std::pin::pin;
+
+use jiff::Timestamp;
+use onehop_model::{CampaignId, DomainId};
+use tokio_postgres::Row;
+use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+
+use crate::links::{self, COLUMNS, texts};
+use crate::query::{Lock, column};
+use crate::{CampaignRow, Db, Error, KeyId, LinkRow};
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Recipient {
+    pub reference: String,
+    /// In the order of the campaign's `fields`. Those that it gained later are missing.
+    pub fields: Vec<String>,
+}
+
+/// No text in it has a control character.
+#[derive(Clone, Copy)]
+pub struct NewRecipient<'a> {
+    pub code: &'a str,
+    pub reference: &'a str,
+    pub fields: &'a [&'a str],
+}
+
+/// A code or a `ref` was taken. The transaction can only be rolled back.
+#[derive(Debug)]
+pub struct Clash;
+
+pub struct RecipientClicks {
+    pub recipient: Recipient,
+    pub code: String,
+    pub human: i64,
+    pub first_click_at: Option<Timestamp>,
+    pub last_click_at: Option<Timestamp>,
+}
+
+/// What `given.ref` is stored as once it is erased from campaign `$1`. It sorts before every real one.
+const ERASED: &str = "chr(1) || encode(sha256(
+    (SELECT uuid_send(salt) FROM campaigns WHERE id = $1) || convert_to(given.ref, 'UTF8')), 'hex')";
+const AFTER_ERASED: &str = "\u{2}";
+
+impl Recipient {
+    /// Its `ref`, and then its fields.
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        [&self.reference].into_iter().chain(&self.fields).map(String::as_str)
+    }
+
+    pub(crate) fn read(row: &Row) -> Option<Self> {
+        let reference = row.get::<_, Option<&str>>("ref").filter(|text| *text > AFTER_ERASED)?.to_owned();
+        Some(Self {
+            reference,
+            fields: texts(row, "fields").into_iter().map(Option::unwrap_or_default).collect(),
+        })
+    }
+}
+
+impl Db<'_> {
+    /// Until the transaction ends, no other adds to or erases from this campaign, or changes its fields.
+    pub async fn lock_recipients(self, campaign: CampaignId) -> Result<(), Error> {
+        self.lock(Lock::Recipients, campaign.0).await
+    }
+
+    /// The place in `refs` and the code of each known recipient.
+    pub async fn known_recipients(
+        self,
+        campaign: CampaignId,
+        refs: Vec<&str>,
+    ) -> Result<Vec<(usize, String)>, Error> {
+        // The limit keeps this a lookup for each, whatever the planner believes of a growing campaign.
+        let sql = "SELECT place, code FROM unnest($2) WITH ORDINALITY AS given (ref, place), LATERAL (
+                       SELECT code FROM links WHERE campaign_id = $1 AND ref = given.ref LIMIT 1) AS found";
+        Ok(self.all(sql, &[&campaign.0, &refs]).await?.iter().map(|row| (place(row), row.get(1))).collect())
+    }
+
+    /// The places in `refs` of those who were erased.
+    pub async fn erased_recipients(self, campaign: CampaignId, refs: Vec<&str>) -> Result<Vec<usize>, Error> {
+        let sql = "SELECT min(ref) < $2 FROM links WHERE campaign_id = $1";
+        if self.one(sql, &[&campaign.0, &AFTER_ERASED]).await?.get::<_, Option<_>>(0) != Some(true) {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "SELECT place FROM unnest($2) WITH ORDINALITY AS given (ref, place), LATERAL (
+                 SELECT FROM links WHERE campaign_id = $1 AND ref = {ERASED} LIMIT 1) AS found"
+        );
+        Ok(self.all(&sql, &[&campaign.0, &refs]).await?.iter().map(place).collect())
+    }
+
+    /// The places of the `codes` that are taken.
+    pub async fn taken_codes(self, domain: DomainId, codes: Vec<&str>) -> Result<Vec<usize>, Error> {
+        let sql = "SELECT place FROM unnest($2) WITH ORDINALITY AS given (code, place), LATERAL (
+                       SELECT FROM links WHERE domain_id = $1 AND code = given.code LIMIT 1) AS found";
+        Ok(self.all(sql, &[&domain.0, &codes]).await?.iter().map(place).collect())
+    }
+
+    /// Copies them straight into `links`, which takes half the time of `ON CONFLICT`.
+    pub async fn insert_recipients(
+        self,
+        campaign: &CampaignRow,
+        key: KeyId,
+        recipients: &[NewRecipient<'_>],
+    ) -> Result<Result<(), Clash>, Error> {
+        let copy = async {
+            let sql =
+                "COPY links (domain_id, account_id, campaign_id, created_by, code, destination, ref, fields)
+                       FROM STDIN (FORMAT binary)";
+            use Type as T;
+            let types = [T::INT4, T::INT4, T::INT4, T::INT4, T::TEXT, T::TEXT, T::TEXT, T::TEXT_ARRAY];
+            let mut writer = pin!(BinaryCopyInWriter::new(self.0.copy_in(sql).await?, &types));
+            let CampaignRow { id, domain, account, .. } = campaign;
+            for NewRecipient { code, reference, fields } in recipients {
+                let fields = Some(fields).filter(|fields| !fields.is_empty());
+                writer
+                    .as_mut()
+                    .write(&[&domain.0, &account.0, &id.0, &key.0, code, &"", reference, &fields])
+                    .await?;
+            }
+            writer.finish().await
+        };
+        match copy.await {
+            Err(error) if error.code() == Some(&SqlState::UNIQUE_VIOLATION) => return Ok(Err(Clash)),
+            copied => copied?,
+        };
+        let sql = "INSERT INTO campaign_sizes AS sizes (campaign_id, recipients) VALUES ($1, $2)
+                   ON CONFLICT (campaign_id) DO UPDATE SET recipients = sizes.recipients + $2";
+        self.run(sql, &[&campaign.id.0, &(recipients.len() as i64)]).await?;
+        Ok(Ok(()))
+    }
+
+    /// Replaces the fields of known recipients. Rows that would stay the same are not written.
+    pub async fn update_recipients(
+        self,
+        domain: DomainId,
+        recipients: &[NewRecipient<'_>],
+    ) -> Result<(), Error> {
+        // `unnest` would flatten an array of arrays, so each one's fields travel as lines.
+        let sql = r"
+            UPDATE links SET fields = changed.fields FROM (
+                SELECT id, new.fields FROM unnest($2, $3) AS given (code, lines),
+                    LATERAL (SELECT (string_to_array(lines, E'\n'))[2:] AS fields) AS new,
+                    LATERAL (SELECT id, fields FROM links WHERE domain_id = $1 AND code = given.code LIMIT 1) AS old
+                WHERE new.fields <> coalesce(old.fields, '{}')
+            ) AS changed WHERE links.id = changed.id";
+        let lines =
+            column(recipients, |one| one.fields.iter().flat_map(|field| ["\n", field]).collect::<String>());
+        self.run(sql, &[&domain.0, &column(recipients, |one| one.code), &lines]).await.map(drop)
+    }
+
+    /// Forgets a recipient's id and fields, and turns their link off. Erasing them again finds the same link.
+    pub async fn erase_recipient(
+        self,
+        campaign: CampaignId,
+        reference: &str,
+    ) -> Result<Option<LinkRow>, Error> {
+        self.lock_recipients(campaign).await?;
+        let sql = format!(
+            "UPDATE links SET ref = hidden.ref, fields = NULL, erased_at = coalesce(erased_at, now()),
+                              deleted_at = coalesce(deleted_at, now())
+             FROM (SELECT {ERASED} AS ref FROM (SELECT $2 AS ref) AS given) AS hidden
+             WHERE campaign_id = $1 AND links.ref = ANY (ARRAY[$2, hidden.ref]) RETURNING {COLUMNS}"
+        );
+        let link = self.maybe(&sql, &[&campaign.0, &reference]).await?.as_ref().map(links::read);
+        if let Some(link) = &link {
+            self.erase_clicks(link.id).await?;
+        }
+        Ok(link)
+    }
+
+    /// Looks at the next `limit` recipients by `ref`. Returns those who did or did not click, and where to go on.
+    pub async fn recipient_clicks(
+        self,
+        campaign: CampaignId,
+        clicked: Option<bool>,
+        after: Option<&str>,
+        limit: i64,
+    ) -> Result<(Vec<RecipientClicks>, Option<String>), Error> {
+        let sql = format!(
+            "SELECT ref, fields, code, coalesce(human, 0), first_click_at, last_click_at, coalesce(reached > 0, false)
+             FROM (SELECT * {NEXT}) AS links
+             LEFT JOIN LATERAL (SELECT * FROM link_totals WHERE link_id = id LIMIT 1) AS totals ON true ORDER BY ref"
+        );
+        let rows = self.all(&sql, &[&campaign.0, &after.unwrap_or(AFTER_ERASED), &limit]).await?;
+        let wanted = rows.iter().filter(|row| clicked.is_none_or(|clicked| clicked == row.get::<_, bool>(6)));
+        let read = |row: &Row| {
+            let (code, human, first_click_at, last_click_at) =
+                (row.get(2), row.get(3), row.get(4), row.get(5));
+            Some(RecipientClicks {
+                recipient: Recipient::read(row)?,
+                code,
+                human,
+                first_click_at,
+                last_click_at,
+            })
+        };
+        Ok((wanted.filter_map(read).collect(), next(&rows, limit)))
+    }
+
+    /// The next `limit` links of a campaign, those of erased recipients included, and where to go on.
+    pub async fn links_of_campaign(
+        self,
+        campaign: CampaignId,
+        after: Option<&str>,
+        limit: i64,
+    ) -> Result<(Vec<LinkRow>, Option<String>), Error> {
+        let sql = format!("SELECT {COLUMNS} {NEXT}");
+        let rows = self.all(&sql, &[&campaign.0, &after.unwrap_or_default(), &limit]).await?;
+        Ok((rows.iter().map(links::read).collect(), next(&rows, limit)))
+    }
+}
+
+/// In a form that only `links_by_recipient` can serve.
+const NEXT: &str =
+    "FROM links WHERE (campaign_id, ref) > ($1, $2) AND campaign_id <= $1 ORDER BY campaign_id, ref LIMIT $3";
+
+fn next(rows: &[Row], limit: i64) -> Option<String> {
+    rows.get(limit as usize - 1).map(|row| row.get("ref"))
+}
+
+fn place(row: &Row) -> usize {
+    row.get::<_, i64>(0) as usize - 1
+}
