@@ -2,9 +2,10 @@
 
 NEED := scripts/need cc=build-essential postgres=postgresql
 OPERATIONS_NEED := $(NEED) pebble chromium certutil=libnss3-tools faketime promtool=prometheus systemd-socket-activate=systemd
+CLUSTER_NEED := $(NEED) curl haproxy clickhouse-server setpriv=util-linux
 SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$')
 
-.PHONY: run install test faults lint bench bench-micro demo
+.PHONY: run install test faults lint bench bench-micro demo cluster
 
 # Starts everything on this machine. Flags for `onehop up` go in ARGS.
 run: install
@@ -18,6 +19,7 @@ install:
 test:
 	@$(NEED) curl openssl jq zbarimg=zbar-tools
 	@$(OPERATIONS_NEED)
+	@$(CLUSTER_NEED) pgbouncer
 	cargo test --locked --workspace
 
 SEED ?= $(shell date +%s)
@@ -57,3 +59,9 @@ demo:
 	@$(BENCH_NEED) wrk
 	cargo build --locked --release --workspace
 	target/release/demo --cores $(CORES) --links $(LINKS)
+
+# Runs a throwaway cluster on this machine, from port PORT up: Postgres with a replica, ClickHouse, two nodes and HAProxy.
+cluster:
+	@$(CLUSTER_NEED)
+	cargo build --locked --release
+	ONEHOP=target/release/onehop examples/cluster/run

@@ -55,7 +55,14 @@ pub(crate) fn backup(Backup { file: path, storage }: &Backup) -> anyhow::Result<
         File::open(folder)?.sync_all().map(|()| bytes)
     };
     let bytes = keep().with_context(|| format!("cannot write {name}"))?;
-    Ok(writeln!(io::stdout(), "Wrote {name}, {}.", ByteSize(bytes))?)
+    writeln!(io::stdout(), "Wrote {name}, {}.", ByteSize(bytes))?;
+    if backups.has_clicks_in_clickhouse {
+        writeln!(
+            io::stdout(),
+            "It has the counts of clicks. The single clicks are in ClickHouse; back that up next."
+        )?;
+    }
+    Ok(())
 }
 
 pub(crate) fn restore(Restore { file: path, replace, storage }: &Restore) -> anyhow::Result<()> {
@@ -76,7 +83,14 @@ pub(crate) fn restore(Restore { file: path, replace, storage }: &Restore) -> any
 
     let (folder, mut out) = (DataDir::at(&storage.data_dir), io::stdout());
     writeln!(out, "Restored {name}.")?;
-    let installation = visit.runtime.block_on(Backups::of(&visit.url()))?.installation;
+    let Backups { installation, has_clicks_in_clickhouse, .. } =
+        visit.runtime.block_on(Backups::of(&visit.url()))?;
+    if has_clicks_in_clickhouse {
+        writeln!(
+            out,
+            "Its single clicks are in ClickHouse, where onehop will delete those that are newer than it."
+        )?;
+    }
     let is_another = before.installation.is_some_and(|before| Some(before) != installation);
     let snapshots = folder.snapshots();
     if visit.is_embedded() && snapshots.installation().is_some_and(|served| Some(served) != installation) {

@@ -30,6 +30,8 @@ pub(crate) enum Command {
     Backup(backup::Backup),
     /// Put a backup in the database, while the server runs or not
     Restore(backup::Restore),
+    /// Move the single clicks from Postgres to ClickHouse, while the servers run
+    MoveClicks(crate::config::Storage),
     /// Check that this host suits a node with these settings, and name the remedy where it does not
     Doctor(doctor::Options),
     /// Print a shell's completion script

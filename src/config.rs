@@ -16,7 +16,7 @@ use jiff::SignedDuration;
 use onehop_control::{Lifetime, PublicUrl, WebRisk};
 use onehop_model::{Ring, Schemes};
 use onehop_proxy::DriverChoice;
-use onehop_store::DatabaseUrl;
+use onehop_store::{ClickHouse, DatabaseUrl};
 
 use crate::cores::CoreList;
 use crate::log;
@@ -36,6 +36,10 @@ pub(crate) struct Storage {
     // Kept as text, because clap would print a bad value with its password.
     #[arg(long, env = "ONEHOP_DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
+
+    /// Keep single clicks in ClickHouse, as http://USER:PASSWORD@HOST:8123/DATABASE
+    #[arg(long, env = "ONEHOP_CLICKHOUSE_URL", value_name = "URL", hide_env_values = true)]
+    clickhouse_url: Option<String>,
 }
 
 /// Every server takes every setting and uses those of its role, so one file can serve them all.
@@ -91,6 +95,10 @@ pub(crate) struct Config {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
     #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_default_value = true)]
     pub(crate) upgrade: bool,
+
+    /// A streaming replica from which to read links, while it keeps up
+    #[arg(long, env = "ONEHOP_REPLICA_URL", value_name = "URL", hide_env_values = true, help_heading = NODE)]
+    replica_url: Option<String>,
 
     /// How many workers answer visitors [default: one for each core that is not kept for other work]
     #[arg(long, env = "ONEHOP_WORKERS", value_name = "N", help_heading = NODE)]
@@ -169,11 +177,22 @@ const NODE: &str = "Redirect node";
 impl Storage {
     pub(crate) fn database_url(&self) -> anyhow::Result<Option<DatabaseUrl>> {
         let text = self.database_url.as_deref().filter(|text| !text.is_empty());
-        text.map(str::parse).transpose().context("--database-url is not valid")
+        let url = text.map(str::parse).transpose().context("--database-url is not valid")?;
+        Ok(url.map(DatabaseUrl::of_primary))
+    }
+
+    pub(crate) fn clickhouse(&self) -> anyhow::Result<Option<ClickHouse>> {
+        let text = self.clickhouse_url.as_deref().filter(|text| !text.is_empty());
+        text.map(str::parse).transpose().context("--clickhouse-url is not valid")
     }
 }
 
 impl Config {
+    pub(crate) fn replica_url(&self) -> anyhow::Result<Option<DatabaseUrl>> {
+        let text = self.replica_url.as_deref().filter(|text| !text.is_empty());
+        text.map(str::parse).transpose().context("--replica-url is not valid")
+    }
+
     pub(crate) fn web_risk(&self) -> Option<WebRisk> {
         let key = self.web_risk_key.as_deref().filter(|key| !key.is_empty());
         key.map(|key| WebRisk::new(&self.web_risk_url, key))

@@ -11,6 +11,7 @@ mod data_dir;
 mod doctor;
 mod key_reset;
 mod log;
+mod move_clicks;
 mod server;
 mod snapshot_tool;
 mod visit;
@@ -61,6 +62,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Client(command) => client::run(command),
         Command::Backup(options) => backup::backup(&options),
         Command::Restore(options) => backup::restore(&options),
+        Command::MoveClicks(storage) => move_clicks::run(&storage),
         Command::Doctor(options) => doctor::run(&options),
         Command::Completions { shell } => cli::print_completions(shell),
         Command::Snapshot(command) => snapshot_tool::run(command),

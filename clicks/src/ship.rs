@@ -15,7 +15,7 @@ use crate::Shared;
 use crate::batch::{self, Batch};
 use crate::spool::Segment;
 
-const SHIP_EVERY: Duration = Duration::from_millis(100);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 const SHIP_UNKNOWN_EVERY: Duration = Duration::from_secs(1);
 const FETCH_KEYS_EVERY: Duration = Duration::from_secs(60);
 
@@ -35,7 +35,8 @@ pub(crate) async fn run(shared: &Shared, store: Store) {
     let mut trouble = None;
     loop {
         let is_last = shared.drained.load(Acquire);
-        if !shared.spool.is_empty() {
+        let has_work = !shared.spool.is_empty();
+        if has_work {
             let now = shipper.ship_all().await.err().map(|error| error.to_string());
             match &now {
                 _ if now == trouble => {}
@@ -49,7 +50,8 @@ pub(crate) async fn run(shared: &Shared, store: Store) {
         }
         let _ = shipper.do_errands().await;
         if shared.spool.held().is_none() || trouble.is_some() {
-            tokio::time::sleep(SHIP_EVERY).await;
+            tokio::time::sleep(if has_work { shipper.store.pause_between_shipments() } else { LOOK_EVERY })
+                .await;
         }
     }
 }

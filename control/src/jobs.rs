@@ -23,6 +23,10 @@ pub(crate) fn start(store: &Store, click_retention_days: u16) {
     tokio::spawn(repeat(store.clone(), "retire clicks", move |store| async move {
         store.retire_clicks(UnixMillis::now(), click_retention_days).await
     }));
+    if store.has_clickhouse() {
+        let sweep = |store: Store| async move { store.sweep_clickhouse(UnixMillis::now()).await };
+        tokio::spawn(repeat(store.clone(), "sweep ClickHouse", sweep));
+    }
     tokio::spawn(tidy_search(store.clone()));
 }
 

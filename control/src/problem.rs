@@ -73,6 +73,10 @@ impl From<onehop_store::Error> for Problem {
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the database cannot be reached; try again shortly",
             ),
+            onehop_store::Error::ClickHouse(_) | onehop_store::Error::NoClickHouse => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the store of single clicks cannot be read; try again shortly",
+            ),
             _ => Self::new(
                 StatusCode::INTERNAL_SERVER_ERROR,
                 "the database refused the request; see the server's log",

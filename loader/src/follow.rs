@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use crate::keeper::Keeper;
 use crate::plan::{self, Step};
 use crate::read::{self, Source};
+use crate::servers::Servers;
 use crate::{Error, RebuildRequest};
 
 /// Notifications make the loader poll sooner. Where they do not arrive, this is the delay of a change.
@@ -21,7 +22,7 @@ const BUILD_AGAIN_AFTER: Duration = Duration::from_secs(2);
 /// A layer of up to this many links is built in memory, and served before the disk is touched.
 const MAX_LINKS_IN_MEMORY: u64 = 200;
 
-pub(crate) async fn run(keeper: &Keeper, url: &DatabaseUrl) {
+pub(crate) async fn run(keeper: &Keeper, url: &DatabaseUrl, replica: Option<&DatabaseUrl>) {
     let (store, wake) = (Store::new(url, 1), Notify::new());
     let listen = async {
         loop {
@@ -31,10 +32,14 @@ pub(crate) async fn run(keeper: &Keeper, url: &DatabaseUrl) {
     };
     let poll = async {
         let (request, mut trouble) = (RebuildRequest::in_folder(&keeper.folder), None);
-        let mut blocklist = None;
+        let (mut servers, mut blocklist) = (Servers::new(store.clone(), replica), None);
         loop {
             let forced = request.is_pending();
-            let result = catch_up(keeper, &store, &mut blocklist, forced).await;
+            let store = servers.choose(keeper.view().map(|view| view.span().cursor)).await;
+            let result = catch_up(keeper, store, &mut blocklist, forced).await;
+            if matches!(&result, Err(Error::Store(error)) if servers.fall_back(error)) {
+                continue;
+            }
             if forced && result.is_ok() {
                 request.withdraw();
             }

@@ -12,6 +12,7 @@ mod plan;
 mod read;
 mod rebuild;
 mod report;
+mod servers;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -78,6 +79,7 @@ impl Loader {
     pub fn follow(
         &self,
         url: DatabaseUrl,
+        replica: Option<DatabaseUrl>,
         node: NodeReport,
         clicks_lost: impl Fn() -> u64 + Send + Sync + 'static,
     ) -> std::io::Result<Following> {
@@ -100,7 +102,7 @@ impl Loader {
                 tokio::select! {
                     biased;
                     _ = reporter => drop(finished),
-                    () = follow::run(&keeper, &url) => {}
+                    () = follow::run(&keeper, &url, replica.as_ref()) => {}
                     () = merges::run(&keeper) => {}
                 }
             });

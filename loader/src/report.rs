@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use onehop_store::{DatabaseUrl, Error, NodeReport, Store};
 use tokio::sync::{Notify, oneshot};
@@ -28,13 +28,18 @@ pub(crate) async fn run(
     let has_predecessor = || keeper.has_predecessor.load(Ordering::Relaxed);
     let report = async {
         let mut is_successor_listed = true;
+        let mut reported_at = None::<Instant>;
         loop {
             let place = *serves.borrow_and_update();
             let sent = async {
                 let Some((installation, cursor)) = place else { return Ok(()) };
                 let (connection, is_successor) = (store.connection().await?, has_predecessor());
                 let row = if is_successor { &successor } else { &node };
+                if reported_at.is_some_and(|time| time.elapsed() > 2 * REPORT_EVERY) {
+                    connection.db().expect_nodes_back().await?;
+                }
                 connection.db().report_node(row, installation, cursor, clicks_lost()).await?;
+                reported_at = Some(Instant::now());
                 if is_successor_listed && !is_successor {
                     connection.db().remove_node(&successor).await?;
                     is_successor_listed = false;

@@ -79,6 +79,9 @@ impl Database {
 
     fn with_remedy(&self, error: OperatorKeyError) -> anyhow::Error {
         match (self, &error) {
+            (_, OperatorKeyError::Store(onehop_store::Error::ClickHouse(_))) => {
+                anyhow!("{error}; check --clickhouse-url")
+            }
             (Self::External(url), OperatorKeyError::Store(_)) => {
                 anyhow!("{error}; check --database-url, which names the database {url}")
             }
@@ -104,6 +107,11 @@ async fn prepare(
     if let Some(path) = key_path {
         store.migrate().await?;
         ensure_operator_key(store, path).await?;
+        if store.has_clickhouse() && !store.adopt_clickhouse().await? {
+            tracing::warn!(
+                "single clicks go to Postgres until `onehop move-clicks` has moved those that are there"
+            );
+        }
     }
     match store.connection().await?.db().installation().await {
         Err(onehop_store::Error::NotMigrated) => Ok(None),

@@ -103,6 +103,7 @@ fn serve(
     Premises { folder, placement, descriptors, inherited, title, predecessor }: &mut Premises,
     runtime: &Runtime,
 ) -> anyhow::Result<()> {
+    let (clickhouse, replica) = (config.storage.clickhouse()?, config.replica_url()?);
     let _context = runtime.enter();
     let mut stop = pin!(stop_signal()?);
     // Declared before the node, so that it is dropped after it.
@@ -127,14 +128,14 @@ fn serve(
 
     database = Database::open(external, folder)?;
     let url = database.url();
-    let store = Store::new(&url, API_CONNECTIONS);
+    let store = Store::new(&url, API_CONNECTIONS).with_clickhouse(clickhouse);
     let start = async {
         let has_view = node.as_ref().is_some_and(Node::has_view);
         let key_path = (role != Role::Proxy).then(|| folder.admin_key());
         let installation = database.prepare(&store, key_path, has_view).await?;
         https.connect(&url, node.as_ref().map(Node::views));
         if let Some(node) = &mut node {
-            node.connect(&url, config, folder)?;
+            node.connect(&url, replica, config, folder)?;
             match predecessor {
                 Some(predecessor) => node.catch_up_with(&predecessor.standing, installation).await?,
                 None if installation.is_some() => node.settle().await,

@@ -101,6 +101,7 @@ impl Node {
     pub(super) fn connect(
         &mut self,
         url: &DatabaseUrl,
+        replica: Option<DatabaseUrl>,
         config: &Config,
         folder: &DataDir,
     ) -> anyhow::Result<()> {
@@ -111,8 +112,8 @@ impl Node {
             version: env!("CARGO_PKG_VERSION").into(),
         };
         let clicks = self.clicks.gauges();
-        self.following = Some(self.loader.follow(url.clone(), report, move || clicks.lost())?);
-        Ok(self.clicks.ship_to(Store::new(url, 1))?)
+        self.following = Some(self.loader.follow(url.clone(), replica, report, move || clicks.lost())?);
+        Ok(self.clicks.ship_to(Store::new(url, 1).with_clickhouse(config.storage.clickhouse()?))?)
     }
 
     /// Waits until the database knows of this node, so that the first link that is created waits for it.

@@ -353,8 +353,8 @@ CREATE TRIGGER blocklist_log_delete AFTER DELETE ON blocklist REFERENCING OLD TA
 
 -- Nodes and jobs ------------------------------------------------------------
 
--- Each node writes its row every second, so losing the table in a crash costs nothing.
-CREATE UNLOGGED TABLE nodes (
+-- Each node writes its row every second. After a failover, the rows say whom writes must wait for.
+CREATE TABLE nodes (
     -- The machine and the data folder, which one process holds at a time.
     place text PRIMARY KEY,
     name text NOT NULL,

@@ -10,6 +10,10 @@ CREATE TABLE click_state (
     -- Detail before this day and link is in the links' roll-ups, and is no longer read.
     folded_day integer NOT NULL DEFAULT 0,
     folded_link bigint NOT NULL DEFAULT -9223372036854775808,
+    -- Whether the single clicks are there, and not in the table `clicks`.
+    in_clickhouse boolean NOT NULL DEFAULT false,
+    -- Every row of ClickHouse up to this id counts.
+    settled_id bigint NOT NULL DEFAULT 0,
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row)
 ) WITH (fillfactor = 10);
 INSERT INTO click_state DEFAULT VALUES;
@@ -88,6 +92,17 @@ CREATE TABLE clicks (
 ) PARTITION BY RANGE (at);
 CREATE INDEX clicks_of_link ON clicks (link_id);
 CREATE INDEX clicks_in_order ON clicks (account_id, id);
+
+-- A later row of ClickHouse counts only if its writer is here, with that id or a later one.
+CREATE TABLE click_writers (
+    id bigint PRIMARY KEY,
+    last_id bigint NOT NULL
+) WITH (fillfactor = 50);
+
+-- Links whose clicks ClickHouse must not keep, until it is known to have none.
+CREATE TABLE erased_clicks (
+    link_id bigint PRIMARY KEY
+);
 
 -- Deleted when their day is over. After that, nobody can test an address against a visitor's hash.
 CREATE TABLE visitor_keys (

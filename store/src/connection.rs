@@ -1,11 +1,13 @@
 //! Pools, connections and transactions. The queries are methods of [`Db`], each in its subject's module.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deadpool_postgres::{Manager, Pool, Runtime};
 use tokio_postgres::Client;
 
-use crate::{DatabaseUrl, Error};
+use crate::clicks::Writer;
+use crate::{ClickHouse, DatabaseUrl, Error};
 
 /// A pool of connections. They run on the tokio runtime that first asks for
 /// them, so a thread with a runtime of its own makes a store of its own.
@@ -13,6 +15,9 @@ use crate::{DatabaseUrl, Error};
 pub struct Store {
     pool: Pool,
     pub(crate) url: DatabaseUrl,
+    pub(crate) clickhouse: Option<Arc<ClickHouse>>,
+    /// That of the last shipment to ClickHouse, if it committed.
+    pub(crate) writer: Arc<Mutex<Option<Writer>>>,
 }
 
 pub struct Connection(pub(crate) deadpool_postgres::Object);
@@ -34,10 +39,19 @@ impl Store {
             .max_size(connections)
             .runtime(Runtime::Tokio1)
             .wait_timeout(Some(PATIENCE))
-            .create_timeout(Some(PATIENCE))
+            .create_timeout(Some(PATIENCE.max(url.time_to_connect())))
             .build()
             .expect("building fails only without a runtime");
-        Self { pool, url: url.clone() }
+        Self { pool, url: url.clone(), clickhouse: None, writer: Arc::default() }
+    }
+
+    /// Lets it reach the click detail, once that is in ClickHouse.
+    pub fn with_clickhouse(self, server: Option<ClickHouse>) -> Self {
+        Self { clickhouse: server.map(Arc::new), ..self }
+    }
+
+    pub fn has_clickhouse(&self) -> bool {
+        self.clickhouse.is_some()
     }
 
     /// Asks the server something, on a connection that is not the pool's.
@@ -70,5 +84,13 @@ impl Transaction<'_> {
 
     pub async fn commit(self) -> Result<(), Error> {
         Ok(self.0.commit().await?)
+    }
+}
+
+impl Db<'_> {
+    /// Whether the session is this connection's own. A pooler's has its name from a `SET`, and not from its start.
+    pub(crate) async fn is_direct(self) -> Result<bool, Error> {
+        let sql = "SELECT source = 'client' FROM pg_settings WHERE name = 'application_name'";
+        Ok(self.one(sql, &[]).await?.get(0))
     }
 }

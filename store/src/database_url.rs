@@ -7,7 +7,7 @@ use std::{env, fmt};
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::error::causes;
@@ -86,6 +86,19 @@ impl FromStr for DatabaseUrl {
 }
 
 impl DatabaseUrl {
+    /// Of several hosts, each new connection then takes the first that is not a standby.
+    pub fn of_primary(mut self) -> Self {
+        if hosts(&self.config) > 1 {
+            self.config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        }
+        self
+    }
+
+    /// How long making a connection can take when all hosts but the last are silent.
+    pub(crate) fn time_to_connect(&self) -> Duration {
+        self.config.get_connect_timeout().copied().unwrap_or_default().saturating_mul(hosts(&self.config))
+    }
+
     pub(crate) fn of_socket(folder: &Path, user: &str) -> Self {
         let mut config = Config::new();
         config.host_path(folder).user(user).dbname("postgres").ssl_mode(SslMode::Disable);
@@ -97,7 +110,8 @@ impl DatabaseUrl {
             config.application_name("onehop");
         }
         if config.get_connect_timeout().is_none() {
-            config.connect_timeout(Duration::from_secs(5));
+            // After a failover, every new connection waits this long for the host that is gone.
+            config.connect_timeout(Duration::from_secs(if hosts(&config) > 1 { 2 } else { 5 }));
         }
         // By default, a server that vanished would be noticed after two hours.
         if config.get_keepalives_idle() == Config::new().get_keepalives_idle() {
@@ -109,6 +123,10 @@ impl DatabaseUrl {
         }
         Self { config, tls, libpq_tls: Vec::new() }
     }
+}
+
+fn hosts(config: &Config) -> u32 {
+    config.get_hosts().len().max(config.get_hostaddrs().len()) as u32
 }
 
 /// libpq's modes. As there, `require` checks the certificate only if it is given roots.
@@ -186,6 +204,14 @@ mod tests {
             assert_eq!(url.config.get_password(), Some(password.as_bytes()));
             assert_eq!(url.config.get_ssl_mode(), mode);
         }
+    }
+
+    #[test]
+    fn several_hosts_mean_whichever_takes_writes() {
+        let wanted =
+            |url: &str| url.parse::<DatabaseUrl>().unwrap().of_primary().config.get_target_session_attrs();
+        assert_eq!(wanted("postgres://u@a,b/d"), TargetSessionAttrs::ReadWrite);
+        assert_eq!(wanted("postgres://u@a/d"), TargetSessionAttrs::Any);
     }
 
     #[test]

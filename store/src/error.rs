@@ -9,6 +9,10 @@ pub enum Error {
     Unavailable(String),
     #[error("the database has no onehop tables yet")]
     NotMigrated,
+    #[error("{0}")]
+    ClickHouse(String),
+    #[error("the single clicks are in ClickHouse; give every onehop process --clickhouse-url")]
+    NoClickHouse,
     #[error("the database refused: {0}")]
     Refused(String),
     #[error("the database cannot be migrated: {0}")]

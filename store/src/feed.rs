@@ -172,7 +172,7 @@ impl Reading<'_> {
 
 impl Store {
     /// Calls `changed` after each commit that changes the log, until the connection ends.
-    /// A standby refuses this and PgBouncer never delivers, so it can only hasten a poll.
+    /// A standby refuses this and a pooler is never asked, so it can only hasten a poll.
     pub async fn listen(&self, changed: impl Fn()) -> Result<(), Error> {
         let (client, mut connection) = self.url.config.connect(self.url.tls.clone()).await?;
         let messages = stream::poll_fn(|context| connection.poll_message(context));
@@ -185,7 +185,14 @@ impl Store {
             }
             Ok(())
         };
-        tokio::try_join!(client.batch_execute("LISTEN onehop_changes"), receive)?;
+        let subscribe = async {
+            // A pooler would hand the session that listens, and so the notifications, to its other clients.
+            if Db(&client).is_direct().await? {
+                client.batch_execute("LISTEN onehop_changes").await?;
+            }
+            Ok::<_, Error>(())
+        };
+        tokio::try_join!(subscribe, receive)?;
         Ok(())
     }
 }
@@ -194,6 +201,25 @@ impl Db<'_> {
     /// The number of the last committed change.
     pub async fn newest_change(self) -> Result<i64, Error> {
         Ok(self.one("SELECT number FROM change_counter", &[]).await?.get(0))
+    }
+
+    pub async fn newest_cursor(self) -> Result<Cursor, Error> {
+        let row =
+            self.one("SELECT number, token FROM change_counter JOIN changes USING (number)", &[]).await?;
+        Ok(Cursor { number: row.get(0), token: row.get(1) })
+    }
+
+    pub async fn has_change(self, Cursor { number, token }: Cursor) -> Result<bool, Error> {
+        Ok(self
+            .maybe("SELECT FROM changes WHERE (number, token) = ($1, $2)", &[&number, &token])
+            .await?
+            .is_some())
+    }
+
+    /// Whether this is a standby that no primary streams to.
+    pub async fn is_cut_off(self) -> Result<bool, Error> {
+        let sql = "SELECT pg_is_in_recovery() AND NOT EXISTS (SELECT FROM pg_stat_wal_receiver)";
+        Ok(self.one(sql, &[]).await?.get(0))
     }
 
     /// Forgets the changes before `time`, except the last of them: an idle node's cursor names that one.

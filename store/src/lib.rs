@@ -8,6 +8,7 @@ mod backup;
 mod blocklist;
 mod campaigns;
 mod certificates;
+mod clickhouse;
 mod clicks;
 mod connection;
 mod database_url;
@@ -34,6 +35,7 @@ pub use backup::{BackupError, Backups};
 pub use blocklist::BlocklistEntry;
 pub use campaigns::{CampaignFields, CampaignRow, NewCampaign};
 pub use certificates::{AcmeOrder, AcmeTurn, CertificateRow, CertificateSource, NewCertificate};
+pub use clickhouse::ClickHouse;
 pub use clicks::{
     ClickCounts, ClickFilter, ClickPage, Dimension, FeedClick, Interval, Period, Point, Shipment, Stats,
     StatsError, StatsQuery, StatsSubject, TopLink, UnknownCode, VisitorKey,

@@ -46,7 +46,7 @@ impl Db<'_> {
         let sql = "
             INSERT INTO nodes (place, name, version, seen_at, number, clicks_lost)
             SELECT $1, $2, $3, now(), coalesce((SELECT number FROM changes WHERE number = $5 AND token = $6), -1), $7
-            FROM installation WHERE id = $4
+            FROM installation, set_config('synchronous_commit', 'off', true) WHERE id = $4
             ON CONFLICT (place) DO UPDATE
             SET (name, version, seen_at, number, clicks_lost) =
                 (excluded.name, excluded.version, excluded.seen_at, excluded.number, excluded.clicks_lost)";
@@ -61,6 +61,17 @@ impl Db<'_> {
         ];
         self.run(sql, values).await?;
         Ok(())
+    }
+
+    /// For a node that reaches the database again. If no node could, the others that were healthy count
+    /// as such for a few seconds more: a write must not pass for live because one node came back first.
+    pub async fn expect_nodes_back(self) -> Result<(), Error> {
+        let sql = "
+            UPDATE nodes SET seen_at = now() WHERE place IN (
+                SELECT place FROM nodes, (SELECT max(seen_at) AS at FROM nodes) AS last
+                WHERE last.at < now() - interval '2 seconds' AND seen_at > last.at - interval '2 seconds'
+                FOR UPDATE OF nodes SKIP LOCKED)";
+        self.run(sql, &[]).await.map(drop)
     }
 
     pub async fn remove_node(self, node: &NodeReport) -> Result<(), Error> {

@@ -21,6 +21,7 @@ pub(crate) enum Lock {
     Reuse,
     Prefixes,
     Recipients,
+    MoveClicks,
 }
 
 pub(crate) trait Param: Sync {

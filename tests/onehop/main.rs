@@ -8,6 +8,7 @@ mod backups;
 mod campaigns;
 mod click_store;
 mod clicks;
+mod cluster;
 mod commands;
 mod database;
 mod domains;

@@ -5,10 +5,24 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Postgres, Server, Sql, Visitor, onehop, wait_for, wait_until};
+use crate::harness::{
+    ClickHouse, Detail, Postgres, Server, Sql, Visitor, on_both_stores, onehop, wait_for, wait_until,
+};
 
 const PHONE: &str = "User-Agent: Mozilla/5.0 (Linux; Android 14; CUBOT X30) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Mobile Safari/537.36";
 const LAPTOP: &str = "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0";
+
+on_both_stores!(
+    previews_and_scanners_are_not_people,
+    campaigns_tags_rankings_and_the_feed_are_their_owners_alone,
+    csv_holds_every_click_and_the_command_follows_a_blast,
+);
+
+fn server_with(detail: Detail) -> (Option<ClickHouse>, Server) {
+    let clickhouse = (detail == Detail::ClickHouse).then(ClickHouse::new);
+    let url = clickhouse.as_ref().map(ClickHouse::url).unwrap_or_default();
+    (clickhouse, Server::start(&["up", "--clickhouse-url", &url]))
+}
 
 /// `line` is like `GET /promo`.
 fn visit(server: &Server, line: &str, fields: &[&str]) {
@@ -69,9 +83,8 @@ fn geo_file() -> Vec<u8> {
     [&root[..], &[0; 16], &lower, &upper, b"\xAB\xCD\xEFMaxMind.com", &metadata].concat()
 }
 
-#[test]
-fn previews_and_scanners_are_not_people() {
-    let server = Server::up();
+fn previews_and_scanners_are_not_people(detail: Detail) {
+    let (_clickhouse, server) = server_with(detail);
     server.add("promo", "https://example.com/");
     visit(&server, "GET /promo", &["User-Agent: Twitterbot/1.0"]);
     [&[PHONE][..], &[LAPTOP], &[]].iter().for_each(|fields| visit(&server, "HEAD /promo", fields));
@@ -101,7 +114,14 @@ fn previews_and_scanners_are_not_people() {
     let since = &get(&server, "/stats")["from"].as_str().unwrap()[..10].to_owned();
     let usage = get(&server, &format!("/accounts/1/usage?from={since}"));
     assert_eq!([&usage["clicks"], &usage["human"]], [9, 4]);
+}
 
+#[test]
+fn period_is_cut_in_any_zone_and_a_bad_one_is_refused() {
+    let server = Server::up();
+    server.add("promo", "https://example.com/");
+    (0..9).for_each(|_| visit(&server, "GET /promo", &[PHONE]));
+    assert_eq!(counts(&server, "/stats", 9), [9, 0, 0, 1]);
     backdate(&server.sql());
     for (tz, start) in [("UTC", "2026-03-01T00:00:00Z"), ("Asia/Kolkata", "2026-03-02T00:00:00+05:30")] {
         let stats = get(&server, &format!("/urls/promo/stats?tz={tz}&to=2026-03-02"));
@@ -158,9 +178,8 @@ fn visitor_behind_a_trusted_proxy_is_one_person_on_all_nodes_and_no_address_is_s
     assert!(refusal.contains("cannot read log as a MaxMind database"), "{refusal}");
 }
 
-#[test]
-fn campaigns_tags_rankings_and_the_feed_are_their_owners_alone() {
-    let server = Server::up();
+fn campaigns_tags_rankings_and_the_feed_are_their_owners_alone(detail: Detail) {
+    let (_clickhouse, server) = server_with(detail);
     let campaign = server.sql().add_campaign(&["ann", "bob", "cyd"]);
     for (alias, tags) in [("-a", vec!["spring"]), ("two", vec![])] {
         server
@@ -237,9 +256,8 @@ fn campaigns_tags_rankings_and_the_feed_are_their_owners_alone() {
     );
 }
 
-#[test]
-fn csv_holds_every_click_and_the_command_follows_a_blast() {
-    let server = Server::up();
+fn csv_holds_every_click_and_the_command_follows_a_blast(detail: Detail) {
+    let (_clickhouse, server) = server_with(detail);
     server.add("promo", "https://example.com/");
     let mut watch = onehop(server.home.path())
         .args(["stats", "promo", "--watch", "--by=os"])

@@ -84,7 +84,7 @@ static DESKTOP_APP: LazyLock<Regex> = LazyLock::new(|| any_of(&["electron/|qtweb
 /// Names of phones and apps, in which any word can occur.
 static NAMES: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
-        r"android[ /]?[\d.]*; ([a-z]{2}[-_][a-z]{2}; )?[\w ,+-]{1,40}( build/[\w.-]*)?[;)]",
+        r"(?i)android[ /]?[\d.]*; ([a-z]{2}[-_][a-z]{2}; )?[\w ,+-]{1,40}( build/[\w.-]*)?[;)]",
         r"cubot|camscanner|\b(com|jp|org)\.[\w.]+",
     ])
 });
@@ -105,9 +105,10 @@ pub fn classify_agent(text: &[u8]) -> Agent {
         return human;
     }
     let [compatible, old_browser] = &*COMPATIBLE;
+    let nameless = NAMES.replace_all(text, &b" "[..]);
     let is_bot = compatible.is_match(&lowered) && !old_browser.is_match(&lowered)
-        || BOT.is_match(&NAMES.replace_all(&lowered, &b" "[..]));
-    let listed = iscrawl::crawler_info(&String::from_utf8_lossy(text));
+        || BOT.is_match(&nameless.to_ascii_lowercase());
+    let listed = iscrawl::crawler_info(&String::from_utf8_lossy(&nameless));
     match listed.map(|info| info.tags.iter().any(|tag| tag == "social-preview")) {
         Some(true) if !DESKTOP_APP.is_match(&lowered) => program(Class::Preview),
         Some(false) => program(Class::Bot),
@@ -141,6 +142,7 @@ mod tests {
         for (text, expected) in [
             (phone("K", ""), "mobile Android Chrome"),
             (phone("CUBOT KingKong 9", ""), "mobile Android Chrome"),
+            (phone("ViewSonic V500", ""), "mobile Android Chrome"),
             (phone("Scan Pro Build/UP1A; wv", ""), "mobile Android WebView"),
             (phone("SM-A155F", " Zalo android/1 ZaloTheme/light"), "mobile Android Zalo"),
             (phone("X30; wv", " Instagram 400.0 Android (34/14; CUBOT; X30)"), "mobile Android Instagram"),

@@ -37,6 +37,8 @@ pub enum BackupError {
 pub struct Backups {
     /// `None` if it has no onehop tables.
     pub installation: Option<Installation>,
+    /// Then no backup holds the single clicks.
+    pub has_clicks_in_clickhouse: bool,
     schema: String,
     objects: Vec<Object>,
     tools: Tools,
@@ -50,7 +52,7 @@ impl Backups {
         let connection = Store::new(url, 1).connection().await?;
         let sql = "SELECT coalesce(current_schema()::text, ''), current_setting('server_version_num')::integer / 10000";
         let server = connection.db().one(sql, &[]).await?;
-        if !is_direct(url).await {
+        if !connection.db().is_direct().await? {
             return Err(BackupError::Pooled);
         }
         let installation = match connection.db().installation().await {
@@ -58,7 +60,15 @@ impl Backups {
             other => Some(other?),
         };
         let tools = Tools::find(url, server.get::<_, i32>(1).unsigned_abs())?;
-        Ok(Self { installation, schema: server.get(0), objects: Object::all(connection.db()).await?, tools })
+        let has_clicks_in_clickhouse =
+            installation.is_some() && connection.db().has_clicks_in_clickhouse().await?;
+        Ok(Self {
+            installation,
+            has_clicks_in_clickhouse,
+            schema: server.get(0),
+            objects: Object::all(connection.db()).await?,
+            tools,
+        })
     }
 
     /// Writes the database as it is at one moment. Writers go on meanwhile.
@@ -80,13 +90,4 @@ impl Backups {
     fn quoted_schema(&self) -> String {
         format!("\"{}\"", self.schema.replace('"', "\"\""))
     }
-}
-
-/// A pooler refuses or drops a setting that is given at the start of a connection.
-async fn is_direct(url: &DatabaseUrl) -> bool {
-    let mut url = url.clone();
-    let options = format!("{} -c onehop.direct=on", url.config.get_options().unwrap_or_default());
-    url.config.options(options.trim());
-    let Ok(connection) = Store::new(&url, 1).connection().await else { return false };
-    connection.db().one("SELECT current_setting('onehop.direct')", &[]).await.is_ok()
 }

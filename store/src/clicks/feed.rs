@@ -54,14 +54,13 @@ impl Store {
         let transaction = connection.transaction().await?;
         let db = transaction.db();
         let state = db.read_clicks().await?;
-        let rows = self.detail(db, state).await?.feed(filter, after, limit + 1).await?;
+        let rows = self.detail(db, state)?.feed(filter, after, limit + 1).await?;
         let mut clicks: Vec<_> = rows.clicks().collect();
         let has_more = clicks.len() > limit;
         clicks.truncate(limit);
         let cursor = clicks.last().filter(|_| has_more).map_or(state.last_id.max(after), |last| last.id);
 
-        let sql = "SELECT id, domain_id, coalesce(spelling, code), CASE WHEN erased_at IS NULL THEN ref END
-                   FROM links WHERE id = ANY($1) AND account_id = $2";
+        let sql = "SELECT id, domain_id, coalesce(spelling, code), ref FROM links WHERE id = ANY($1) AND account_id = $2 AND erased_at IS NULL";
         let links = db.all(sql, &[&column(&clicks, |click| click.link.0), &filter.account.0]).await?;
         let links: FxHashMap<_, _> = links.iter().map(|row| (LinkId(row.get(0)), row)).collect();
         let clicks = clicks.iter().filter_map(|click| {

@@ -1,11 +1,13 @@
 //! Storing a shipment of clicks, all of it or nothing.
 
 use std::ops::RangeInclusive;
+use std::sync::{MutexGuard, PoisonError};
+use std::time::Duration;
 
 use onehop_model::{ClassifiedClick, Installation, LinkId, UnixMillis};
 use uuid::Uuid;
 
-use super::detail::{Detail, StoredClick};
+use super::detail::{Detail, StoredClick, Writer};
 use super::rollups::Owner;
 use super::state::State;
 use super::tally::Tally;
@@ -61,7 +63,12 @@ impl Store {
         if !db.claim(shipment).await? {
             return Ok(None);
         }
-        let detail = self.detail(db, state).await?;
+        let detail = self.detail(db, state)?;
+        let mut writer = self.writer().take();
+        if writer.is_none() {
+            // The last attempt may have failed there, and each one leaves dead rows in Postgres.
+            detail.check_reachable().await?;
+        }
 
         let mut found = db.find_links(&sums).await?;
         for (sum, found) in sums.iter_mut().zip(&found) {
@@ -95,9 +102,19 @@ impl Store {
             }
         }
         db.add_to_rollups(tally).await?;
-        detail.append(&mut rows).await?;
+        detail.append(&mut rows, &mut writer).await?;
         transaction.commit().await?;
+        *self.writer() = writer;
         Ok(Some(unmatched))
+    }
+
+    /// How long a node should gather clicks between shipments. ClickHouse makes files of each insert.
+    pub fn pause_between_shipments(&self) -> Duration {
+        Duration::from_millis(if self.writer().is_some() { 700 } else { 100 })
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Option<Writer>> {
+        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

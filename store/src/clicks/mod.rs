@@ -4,7 +4,7 @@
 //!
 //! - `totals`: one row for each link;
 //! - `rollups`: counts and breakdowns by minute, hour and day, for each account, campaign and busy link;
-//! - `detail`: the single clicks.
+//! - `detail`: the single clicks, in Postgres or in ClickHouse.
 //!
 //! Most links get a few clicks, and roll-ups of those would cost several rows a
 //! click. So the stats of a quiet link are read from its detail, until it becomes
@@ -28,6 +28,7 @@ mod visitors;
 
 pub use calendar::Interval;
 pub use counts::{ClickCounts, Dimension};
+pub(crate) use detail::Writer;
 pub use feed::{ClickFilter, ClickPage, FeedClick};
 pub use ingest::Shipment;
 pub use stats::{Period, Point, Stats, StatsError, StatsQuery, StatsSubject};

@@ -4,7 +4,7 @@ use onehop_model::{LinkId, UnixMillis};
 
 use super::rollups::Owner;
 use super::spans::DAY;
-use crate::{Db, Error, Store};
+use crate::{Connection, Db, Error, Store};
 
 /// One step of folding holds up new clicks for well under a second.
 const STEP_LINKS: usize = 5000;
@@ -29,8 +29,12 @@ impl Store {
             DELETE FROM click_rollups
             WHERE ctid = ANY(ARRAY(SELECT ctid FROM click_rollups WHERE minutes < 1440 AND start < $1 LIMIT $2))";
         while connection.db().run(sql, &[&(state.retired_before * DAY), &STEP_ROLLUPS]).await? > 0 {}
+        self.drop_unread_days(&mut connection).await
+    }
+
+    pub(super) async fn drop_unread_days(&self, connection: &mut Connection) -> Result<(), Error> {
         let transaction = connection.transaction().await?;
-        self.detail(transaction.db(), state).await?.drop_folded_days().await?;
+        self.detail(transaction.db(), transaction.db().click_state().await?)?.drop_unread_days().await?;
         transaction.commit().await
     }
 
@@ -41,11 +45,15 @@ impl Store {
         let db = transaction.db();
         let mut state = db.lock_clicks().await?;
         state.retired_before = state.retired_before.max(line);
-        let detail = self.detail(db, state).await?;
+        let detail = self.detail(db, state)?;
         let start_of = |day| (day, LinkId(i64::MIN));
 
-        let retiring = state.folded.0..state.retired_before;
-        let day = detail.days().await?.into_iter().filter(|day| retiring.contains(day)).min();
+        let day = match state.folded {
+            (day, _) if state.folded == start_of(day) => {
+                detail.days(day..state.retired_before).await?.into_iter().min()
+            }
+            (begun, _) => Some(begun),
+        };
         let mut folded = start_of(day.map_or(state.retired_before, |day| day + 1));
         if let Some(day) = day {
             let links = detail.links_of_day(day, STEP_LINKS).await?;
@@ -74,11 +82,13 @@ impl Store {
 impl Db<'_> {
     /// Erases when and how a link was clicked. Its totals stay, and so do the
     /// figures of its campaign and account. The same transaction must set `links.erased_at`.
+    /// Detail in ClickHouse is no longer read from then on, and a job deletes it.
     pub async fn erase_clicks(self, link: LinkId) -> Result<(), Error> {
         // A shipment under way may not have seen `erased_at`. All later ones will.
         self.lock_clicks().await?;
         let sql = "
             WITH detail AS (DELETE FROM clicks WHERE link_id = $1),
+                 queued AS (INSERT INTO erased_clicks (link_id) VALUES ($1) ON CONFLICT DO NOTHING),
                  rollups AS (DELETE FROM click_rollups WHERE (subject, subject_id) = ($2, $1))
             UPDATE link_totals SET first_click_at = NULL, last_click_at = NULL WHERE link_id = $1";
         self.run(sql, &[&link.0, &Owner::link(link).kind]).await?;

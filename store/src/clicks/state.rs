@@ -1,16 +1,20 @@
 //! The lock that puts all writers of clicks in one order, and the few numbers that it guards.
 
-use onehop_model::LinkId;
+use onehop_model::{Installation, LinkId};
 
 use crate::{Db, Error};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct State {
+    pub(super) installation: Installation,
     pub(super) last_id: i64,
     /// Of the days before this one, stats know only whole days.
     pub(super) retired_before: i32,
     /// Detail before this day and link is in the links' roll-ups, and is no longer read.
     pub(super) folded: (i32, LinkId),
+    pub(super) is_in_clickhouse: bool,
+    /// Every row of ClickHouse up to this id counts.
+    pub(super) settled_id: i64,
 }
 
 /// "hops" in ASCII. It fits `pg_locks.objid`.
@@ -18,13 +22,20 @@ const LOCK: i64 = 0x686F_7073;
 
 impl Db<'_> {
     pub(super) async fn click_state(self) -> Result<State, Error> {
-        let sql = "SELECT last_id, retired_before, folded_day, folded_link FROM click_state";
+        let sql = "SELECT last_id, retired_before, folded_day, folded_link, in_clickhouse, settled_id, id FROM click_state, installation";
         let row = self.one(sql, &[]).await?;
         Ok(State {
             last_id: row.get(0),
             retired_before: row.get(1),
             folded: (row.get(2), LinkId(row.get(3))),
+            is_in_clickhouse: row.get(4),
+            settled_id: row.get(5),
+            installation: Installation(row.get(6)),
         })
+    }
+
+    pub(crate) async fn has_clicks_in_clickhouse(self) -> Result<bool, Error> {
+        Ok(self.one("SELECT in_clickhouse FROM click_state", &[]).await?.get(0))
     }
 
     /// Waits for its turn, and keeps it until the transaction ends.

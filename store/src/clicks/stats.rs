@@ -88,7 +88,7 @@ impl Store {
         let transaction = connection.transaction().await?;
         let db = transaction.db();
         let state = db.read_clicks().await?;
-        let detail = self.detail(db, state).await?;
+        let detail = self.detail(db, state)?;
         let sources = db.sources(&query.subject, state.retired_before).await?;
 
         let mut minutes = detail.counts(&sources.quiet, sources.snapped(query.period.minutes())).await?;

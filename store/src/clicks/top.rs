@@ -51,7 +51,7 @@ impl Store {
             }
         }
         if !is_exact {
-            let detail = self.detail(db, state).await?;
+            let detail = self.detail(db, state)?;
             let mut parts = detail.humans_by_link(&sources.quiet, sources.snapped(range.clone())).await?;
             for selection in sources.select(&[range.start, range.end]) {
                 parts.extend(db.rolled_up_humans(&selection).await?);

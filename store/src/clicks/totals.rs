@@ -144,9 +144,11 @@ impl Db<'_> {
         Ok(())
     }
 
-    /// Sorts those of `links` that were ever clicked into the busy and the quiet ones.
+    /// Sorts those of `links` that have clicks to read into the busy and the quiet ones.
     pub(super) async fn busy_and_quiet(self, links: &[LinkId]) -> Result<(Vec<LinkId>, Vec<LinkId>), Error> {
-        let sql = "SELECT link_id, busy FROM link_totals WHERE link_id = ANY($1) ORDER BY link_id";
+        let sql = "
+            SELECT link_id, busy FROM link_totals AS totals
+            WHERE link_id = ANY($1) AND NOT EXISTS (SELECT FROM erased_clicks WHERE link_id = totals.link_id) ORDER BY link_id";
         let (mut busy, mut quiet) = (Vec::new(), Vec::new());
         for row in self.all(sql, &[&column(links, |link| link.0)]).await? {
             if row.get(1) { &mut busy } else { &mut quiet }.push(LinkId(row.get(0)));

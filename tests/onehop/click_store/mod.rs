@@ -1,5 +1,6 @@
 //! The click store, given clicks of any time, and checked against a plain count of the same clicks.
 
+mod clickhouse;
 mod oracle;
 
 use std::collections::BTreeSet;
@@ -20,7 +21,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::runtime::Runtime;
 use uuid::Uuid;
 
-use crate::harness::{Postgres, Sql};
+use crate::harness::{ClickHouse, Detail, Postgres, Sql, on_both_stores};
 
 /// Links 1 to 3 are plain, and the first two have the tag. 4 and 5 are recipients. 6 is another account's.
 const CODES: [&str; 7] = ["", "one", "two", "three", "four", "five", "six"];
@@ -29,19 +30,30 @@ const ACCOUNT: StatsSubject = StatsSubject::Account(AccountId::DEFAULT);
 const CAMPAIGN: StatsSubject = StatsSubject::Campaign(CampaignId(1));
 const DAY_MS: u64 = 86_400_000;
 
+on_both_stores!(
+    series_and_breakdowns_sum_to_the_totals_in_any_zone_through_retries_and_retention,
+    feed_misses_no_click_while_nodes_ship_at_once,
+    erased_recipient_keeps_totals_and_gets_no_detail_again,
+    top_links_are_counted_in_full_when_the_rollups_cannot_name_them_all,
+);
+
 struct Fixture {
     store: Store,
     installation: Installation,
     sql: Sql,
     runtime: Runtime,
+    clickhouse: Option<ClickHouse>,
     _postgres: Postgres,
 }
 
 impl Fixture {
-    fn new() -> Self {
+    fn new(detail: Detail) -> Self {
         let (postgres, runtime) = (Postgres::new(), Runtime::new().unwrap());
         let (store, sql) = (Store::new(&postgres.url().parse().unwrap(), 8), postgres.sql());
+        let clickhouse = (detail == Detail::ClickHouse).then(ClickHouse::new);
+        let store = store.with_clickhouse(clickhouse.as_ref().map(|server| server.url().parse().unwrap()));
         runtime.block_on(store.migrate()).unwrap();
+        assert!(clickhouse.is_none() || runtime.block_on(store.adopt_clickhouse()).unwrap());
         sql.run(&format!(
             "INSERT INTO accounts (name) VALUES ('other');
              INSERT INTO links (code, destination, tags)
@@ -51,7 +63,7 @@ impl Fixture {
         sql.add_campaign(&["four", "five"]);
         sql.run(&format!("INSERT INTO links (code, destination, account_id, tags) VALUES ('six', 'https://example.com/', 2, '{{{TAG}}}')"));
         let installation = Installation(sql.run("SELECT id FROM installation").parse().unwrap());
-        Self { store, installation, sql, runtime, _postgres: postgres }
+        Self { store, installation, sql, runtime, clickhouse, _postgres: postgres }
     }
 
     fn ship_as(&self, process: Uuid, sequence: i64, clicks: &[ClassifiedClick<'_>]) -> Option<u64> {
@@ -70,6 +82,20 @@ impl Fixture {
 
     fn retire_before(&self, day: i32) {
         self.runtime.block_on(self.store.retire_clicks(UnixMillis((day as u64 + 30) * DAY_MS), 30)).unwrap();
+    }
+
+    fn sweep(&self, now: UnixMillis) {
+        self.runtime.block_on(self.store.sweep_clickhouse(now)).unwrap();
+    }
+
+    /// How many rows of detail meet the condition for their store.
+    fn stored(&self, in_postgres: &str, in_clickhouse: &str) -> u64 {
+        match &self.clickhouse {
+            Some(server) => server.rows(in_clickhouse).iter().sum(),
+            None => {
+                self.sql.run(&format!("SELECT count(*) FROM clicks WHERE {in_postgres}")).parse().unwrap()
+            }
+        }
     }
 
     /// Follows the account's feed from `cursor` to its end.
@@ -183,9 +209,8 @@ fn random_query(random: &mut StdRng, clicks: &[ClassifiedClick<'_>]) -> StatsQue
     }
 }
 
-#[test]
-fn series_and_breakdowns_sum_to_the_totals_in_any_zone_through_retries_and_retention() {
-    let (fixture, mut random) = (Fixture::new(), StdRng::seed_from_u64(6));
+fn series_and_breakdowns_sum_to_the_totals_in_any_zone_through_retries_and_retention(detail: Detail) {
+    let (fixture, mut random) = (Fixture::new(detail), StdRng::seed_from_u64(6));
     let mut clicks = random_clicks(&mut random);
     let processes = [Uuid::new_v4(), Uuid::new_v4()];
     let batches: Vec<_> = clicks.chunks(500).collect();
@@ -200,7 +225,7 @@ fn series_and_breakdowns_sum_to_the_totals_in_any_zone_through_retries_and_reten
     );
 
     let mut check = |clicks: &[ClassifiedClick<'_>], retired_before| {
-        for _ in 0..60 {
+        for _ in 0..40 {
             let query = random_query(&mut random, clicks);
             oracle::check(&query, &fixture.stats(&query), clicks, retired_before);
             for tag in [None, Some(TAG)] {
@@ -223,12 +248,11 @@ fn series_and_breakdowns_sum_to_the_totals_in_any_zone_through_retries_and_reten
     assert_eq!(fixture.follow(&mut 0).len(), kept.count());
     let oldest = "SELECT min(start) / 1440 FROM click_rollups WHERE minutes < 1440";
     assert_eq!(fixture.sql.run(oldest), line.day().to_string());
-    assert_eq!(fixture.sql.run("SELECT to_regclass('clicks_20260328') IS NULL"), "t");
+    assert_eq!(fixture.stored("at < '2026-03-29Z'", &format!("day < {}", line.day())), 0);
 }
 
-#[test]
-fn feed_misses_no_click_while_nodes_ship_at_once() {
-    let fixture = &Fixture::new();
+fn feed_misses_no_click_while_nodes_ship_at_once(detail: Detail) {
+    let fixture = &Fixture::new(detail);
     let (mut cursor, mut seen) = (0, Vec::new());
     std::thread::scope(|scope| {
         let node = |node: u64| {
@@ -249,9 +273,8 @@ fn feed_misses_no_click_while_nodes_ship_at_once() {
     assert_eq!((seen.len(), BTreeSet::from_iter(seen.iter().map(|click| click.at)).len()), (1800, 1800));
 }
 
-#[test]
-fn erased_recipient_keeps_totals_and_gets_no_detail_again() {
-    let (fixture, now) = (Fixture::new(), UnixMillis::now());
+fn erased_recipient_keeps_totals_and_gets_no_detail_again(detail: Detail) {
+    let (fixture, now) = (Fixture::new(detail), UnixMillis::now());
     let fallback = ClassifiedClick {
         traits: Traits { is_fallback: true, ..human(5, now, 2).traits },
         ..human(5, now, 2)
@@ -276,11 +299,13 @@ fn erased_recipient_keeps_totals_and_gets_no_detail_again() {
     assert_eq!((link.counts.human, link.breakdown), (3, vec![("(unknown)".into(), 3)]));
     assert!(link.series.iter().all(|point| point.counts.total() == 0));
     assert_eq!(fixture.stats(&all_time(CAMPAIGN)).counts.human, 4);
+    fixture.sweep(now);
+    assert!(fixture.stored("link_id = 4", "link_id = 4") == 0 && fixture.stored("true", "1") > 0);
 }
 
 #[test]
 fn imported_clicks_count_in_the_links_total_and_are_never_billed() {
-    let fixture = Fixture::new();
+    let fixture = Fixture::new(Detail::Postgres);
     fixture.ship(&[human(1, millis("2026-03-01T23:59:59.999Z"), 1)]);
     let days = fixture.runtime.block_on(async {
         let connection = fixture.store.connection().await.unwrap();
@@ -296,7 +321,7 @@ fn imported_clicks_count_in_the_links_total_and_are_never_billed() {
 
 #[test]
 fn click_on_an_id_that_another_link_has_now_is_not_counted() {
-    let (fixture, now) = (Fixture::new(), UnixMillis::now());
+    let (fixture, now) = (Fixture::new(Detail::Postgres), UnixMillis::now());
     let strays =
         [LinkId(1), LinkId(99)].map(|link| ClassifiedClick { link, code: "before", ..human(1, now, 1) });
     assert_eq!(fixture.ship_as(Uuid::new_v4(), 1, &strays), Some(2));
@@ -306,7 +331,7 @@ fn click_on_an_id_that_another_link_has_now_is_not_counted() {
 
 #[test]
 fn crowd_is_counted_closely_and_a_flood_of_referrers_hides_no_common_one() {
-    let (fixture, at) = (Fixture::new(), millis("2026-03-01T12:00Z"));
+    let (fixture, at) = (Fixture::new(Detail::Postgres), millis("2026-03-01T12:00Z"));
     let hosts: Vec<_> =
         (0..70_000).map(|n| if n % 50 == 0 { "t.co".into() } else { format!("{n}.example") }).collect();
     let clicks: Vec<_> = (0..)
@@ -329,9 +354,8 @@ fn crowd_is_counted_closely_and_a_flood_of_referrers_hides_no_common_one() {
     assert!(breakdown.len() <= 401 && breakdown.iter().map(|(_, count)| count).sum::<i64>() == 80_000);
 }
 
-#[test]
-fn top_links_are_counted_in_full_when_the_rollups_cannot_name_them_all() {
-    let (fixture, at) = (Fixture::new(), millis("2026-03-01T12:00Z"));
+fn top_links_are_counted_in_full_when_the_rollups_cannot_name_them_all(detail: Detail) {
+    let (fixture, at) = (Fixture::new(detail), millis("2026-03-01T12:00Z"));
     fixture.sql.run("INSERT INTO links (id, code, destination) SELECT n, n, 'https://example.com/' FROM generate_series(100, 1099) AS n");
     let codes: Vec<_> = (100..1100).map(|id| (LinkId(id), id.to_string())).collect();
     let clicks: Vec<_> =

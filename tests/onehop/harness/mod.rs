@@ -1,5 +1,6 @@
 //! What the tests share. Nothing here sleeps to let something happen: it waits for a state.
 
+mod clickhouse;
 pub(crate) mod crowd;
 mod postgres;
 mod server;
@@ -7,12 +8,39 @@ pub(crate) mod tls;
 mod visitor;
 
 use std::fmt::Debug;
-use std::net::IpAddr;
+use std::net::{IpAddr, TcpListener};
 use std::time::{Duration, Instant};
 
+pub(crate) use clickhouse::ClickHouse;
 pub(crate) use postgres::{Postgres, Sql};
 pub(crate) use server::{Server, onehop, run};
 pub(crate) use visitor::{Load, Visitor};
+
+/// Where single clicks are stored.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Detail {
+    Postgres,
+    ClickHouse,
+}
+
+/// Makes two tests of each function that takes a [`Detail`].
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod in_postgres {
+            $(#[test] fn $test() { super::$test($crate::harness::Detail::Postgres) })*
+        }
+        mod in_clickhouse {
+            $(#[test] fn $test() { super::$test($crate::harness::Detail::ClickHouse) })*
+        }
+    };
+}
+pub(crate) use on_both_stores;
+
+/// The first of `count` free ports, for a program that cannot choose its own. They lie below those that the system gives out.
+pub(crate) fn free_ports(count: u16) -> u16 {
+    let are_free = |first: &u16| (0..count).all(|n| TcpListener::bind(("127.0.0.1", first + n)).is_ok());
+    std::iter::repeat_with(|| rand::random_range(12_000..32_000)).find(are_free).unwrap()
+}
 
 /// Only a bound on a failing test, never a measurement.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,20 +1,25 @@
-//! The single clicks, and the questions that only they can answer.
+//! The single clicks, and the questions that only they can answer, of Postgres or ClickHouse.
 //!
 //! Its SQL holds no text from outside, only numbers, so it needs no parameters.
 
+mod clickhouse;
+mod moving;
 mod postgres;
+mod table;
+mod writers;
 
 use std::fmt::Display;
 use std::ops::Range;
 
-use onehop_model::{Agent, Class, Country, LinkId, Traits, UnixMillis};
-use tokio_postgres::Row;
+use onehop_model::{Class, LinkId, Traits, UnixMillis};
 
-use super::calendar::time_of;
 use super::spans::DAY;
 use super::state::State;
 use super::{ClickCounts, ClickFilter, Dimension};
 use crate::{Db, Error, Store};
+use clickhouse::{Order, Tables};
+use table::Table;
+pub(crate) use writers::Writer;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct StoredClick<'a> {
@@ -32,35 +37,62 @@ pub(super) struct StoredClick<'a> {
 pub(super) struct Detail<'a> {
     db: Db<'a>,
     state: State,
+    clickhouse: Option<Tables<'a>>,
+    sql: &'static Dialect,
 }
 
-/// The answer to a query. Each value is a whole number or text.
-pub(super) struct Table(Vec<Row>);
+/// The expressions that the two stores write differently.
+struct Dialect {
+    millisecond: &'static str,
+    minute: &'static str,
+    fallback: &'static str,
+    sum_of_counts: &'static str,
+    as_text: fn(&str) -> String,
+    during: fn(Range<i32>) -> String,
+}
 
 const HUMAN: u8 = Class::Human as u8;
-const MILLISECOND: &str = "round(date_part('epoch', at) * 1000)::bigint";
-const MINUTE: &str = "floor(date_part('epoch', at) / 60)::bigint";
-const FALLBACK: &str = "fallback::integer";
 
 impl Store {
-    pub(super) async fn detail<'a>(&'a self, db: Db<'a>, state: State) -> Result<Detail<'a>, Error> {
-        Ok(Detail { db, state })
+    pub(super) fn detail<'a>(&'a self, db: Db<'a>, state: State) -> Result<Detail<'a>, Error> {
+        Ok(match state.is_in_clickhouse {
+            true => Detail { db, state, clickhouse: Some(self.tables(state)?), sql: &clickhouse::DIALECT },
+            false => Detail { db, state, clickhouse: None, sql: &postgres::DIALECT },
+        })
     }
 }
 
 impl Detail<'_> {
-    /// Numbers the clicks and stores them. The caller holds the lock.
-    pub(super) async fn append(&self, clicks: &mut [StoredClick<'_>]) -> Result<(), Error> {
+    /// Numbers the clicks and stores them. The caller holds the lock. Once it has
+    /// committed, and only then, it may pass the `writer` that this leaves to the next call.
+    pub(super) async fn append(
+        &self,
+        clicks: &mut [StoredClick<'_>],
+        writer: &mut Option<Writer>,
+    ) -> Result<(), Error> {
         if clicks.is_empty() {
             return Ok(());
         }
         // Ids keep up with the clock, so that a database restored from a backup gives out none a second time.
         let sql = "
             UPDATE click_state SET last_id = greatest(last_id, (date_part('epoch', clock_timestamp()) * 1e6)::bigint) + $1
-            RETURNING last_id - $1 + 1";
-        let first: i64 = self.db.one(sql, &[&(clicks.len() as i64)]).await?.get(0);
-        clicks.iter_mut().zip(first..).for_each(|(click, id)| click.id = id);
-        postgres::append(self.db, clicks).await
+            RETURNING last_id";
+        let last: i64 = self.db.one(sql, &[&(clicks.len() as i64)]).await?.get(0);
+        clicks.iter_mut().rev().zip(0..).for_each(|(click, before)| click.id = last - before);
+        match &self.clickhouse {
+            Some(tables) => {
+                let writer = writer.insert(self.db.advance_writer(*writer, last).await?);
+                tables.append(writer.id, clicks).await
+            }
+            None => postgres::append(self.db, clicks).await,
+        }
+    }
+
+    pub(super) async fn check_reachable(&self) -> Result<(), Error> {
+        if let Some(tables) = &self.clickhouse {
+            tables.days(0..0).await?;
+        }
+        Ok(())
     }
 
     /// The counts of `links` for each minute. A minute may come more than once.
@@ -72,19 +104,17 @@ impl Detail<'_> {
         if links.is_empty() {
             return Ok(Vec::new());
         }
-        let (within, whole_days) =
-            (self.of(links, minutes.clone()), self.of(links, minutes.start / DAY * DAY..minutes.end));
-        let sql = format!(
-            "SELECT {MINUTE} AS m, class, sum(count)::bigint FROM clicks WHERE {within} GROUP BY m, class"
-        );
-        let by_class = self.select(&sql).await?;
-        let sql = format!(
+        let Dialect { minute, sum_of_counts, .. } = self.sql;
+        let within = self.of(links, minutes.clone()).await?;
+        let whole_days = self.of(links, minutes.start / DAY * DAY..minutes.end).await?;
+        let by_class = format!("SELECT {minute} AS m, class, {sum_of_counts} {within} GROUP BY m, class");
+        let firsts = format!(
             "SELECT m, count(*) FROM (
-                 SELECT min({MINUTE}) AS m FROM clicks WHERE {whole_days} AND class = {HUMAN} GROUP BY visitor, {MINUTE} / {DAY}
+                 SELECT min({minute}) AS m {whole_days} AND class = {HUMAN} GROUP BY visitor, floor({minute} / {DAY})
              ) AS firsts WHERE m >= {} GROUP BY m",
             minutes.start
         );
-        let firsts = self.select(&sql).await?;
+        let (by_class, firsts) = tokio::try_join!(self.select(&by_class), self.select(&firsts))?;
         let by_class = by_class.rows().map(|row| {
             let mut counts = ClickCounts::default();
             counts.add(Class::from_number(row.number(1) as u8), row.number(2));
@@ -103,7 +133,7 @@ impl Detail<'_> {
         minutes: Range<i32>,
         dimension: Dimension,
     ) -> Result<Vec<(String, i64)>, Error> {
-        let table = self.humans_by(&format!("{}::text", dimension.name()), links, minutes).await?;
+        let table = self.humans_by(&(self.sql.as_text)(dimension.name()), links, minutes).await?;
         Ok(table.rows().map(|row| (row.text(0).to_owned(), row.number(1))).collect())
     }
 
@@ -117,130 +147,131 @@ impl Detail<'_> {
     }
 
     pub(super) async fn clicks_of(&self, links: &[LinkId], minutes: Range<i32>) -> Result<Table, Error> {
-        match links {
-            [] => Ok(Table(Vec::new())),
-            _ => self.clicks(&self.of(links, minutes)).await,
+        if links.is_empty() {
+            return Ok(Table::EMPTY);
         }
+        self.select(&format!("SELECT {} {}", self.sql.columns(), self.of(links, minutes).await?)).await
     }
 
     pub(super) async fn feed(&self, filter: &ClickFilter, after: i64, limit: usize) -> Result<Table, Error> {
+        let order = if filter.link.is_some() { Order::Link } else { Order::Id };
         let mut conditions = vec![
-            format!("account_id = {} AND id > {after}", filter.account.0),
-            during(filter.period.minutes()),
+            self.rows(order).await?,
+            format!("account_id = {}", filter.account.0),
+            (self.sql.during)(filter.period.minutes()),
         ];
         conditions.extend(filter.campaign.map(|campaign| format!("campaign_id = {}", campaign.0)));
         conditions.extend(filter.link.map(|link| format!("link_id = {}", link.0)));
         conditions.extend(filter.class.map(|class| format!("class = {}", class as u8)));
-        self.clicks(&format!("{} ORDER BY id LIMIT {limit}", conditions.join(" AND "))).await
+        let ids = after.saturating_add(1)..self.state.last_id + 1;
+        self.first(&self.sql.columns(), &conditions.join(" AND "), "id", ids, "", limit).await
     }
 
     /// The first links with clicks on `day` that are not folded yet, and how many rows each has.
     pub(super) async fn links_of_day(&self, day: i32, limit: usize) -> Result<Vec<(LinkId, i64)>, Error> {
-        let (_, first) = self.state.folded.max((day, LinkId(i64::MIN)));
-        let sql = format!(
-            "SELECT link_id, count(*) FROM clicks WHERE {} AND link_id >= {} GROUP BY link_id ORDER BY link_id LIMIT {limit}",
-            during(day * DAY..(day + 1) * DAY),
-            first.0.max(i64::MIN + 1),
+        let (_, first) = self.state.folded.max((day, LinkId(i64::MIN + 1)));
+        let rows = format!(
+            "{} AND {}",
+            self.rows(Order::Link).await?,
+            (self.sql.during)(day * DAY..(day + 1) * DAY)
         );
-        Ok(self.select(&sql).await?.rows().map(|row| (LinkId(row.number(0)), row.number(1))).collect())
+        let table = self
+            .first("link_id, count(*)", &rows, "link_id", first.0..i64::MAX, "GROUP BY link_id", limit)
+            .await?;
+        Ok(table.rows().map(|row| (LinkId(row.number(0)), row.number(1))).collect())
     }
 
-    /// The days that have a partition.
-    pub(super) async fn days(&self) -> Result<Vec<i32>, Error> {
-        postgres::days(self.db).await
+    /// Those of `days` that have a partition.
+    pub(super) async fn days(&self, days: Range<i32>) -> Result<Vec<i32>, Error> {
+        match &self.clickhouse {
+            Some(tables) => tables.days(days).await,
+            None => Ok(postgres::days(self.db).await?.into_iter().filter(|day| days.contains(day)).collect()),
+        }
     }
 
-    pub(super) async fn drop_folded_days(&self) -> Result<(), Error> {
-        for day in self.days().await?.into_iter().filter(|day| *day < self.state.folded.0) {
-            postgres::drop_day(self.db, day).await?;
+    /// Drops the days that are folded, and all that a move to ClickHouse has left in Postgres.
+    pub(super) async fn drop_unread_days(&self) -> Result<(), Error> {
+        let (folded_before, _) = self.state.folded;
+        if let Some(tables) = &self.clickhouse {
+            tables.drop_days_before(folded_before).await?;
+        }
+        for day in postgres::days(self.db).await? {
+            if day < folded_before || self.clickhouse.is_some() {
+                postgres::drop_day(self.db, day).await?;
+            }
         }
         Ok(())
     }
 
     async fn humans_by(&self, value: &str, links: &[LinkId], minutes: Range<i32>) -> Result<Table, Error> {
         if links.is_empty() {
-            return Ok(Table(Vec::new()));
+            return Ok(Table::EMPTY);
         }
-        let within = self.of(links, minutes);
-        self.select(&format!(
-            "SELECT {value} AS v, count(*) FROM clicks WHERE {within} AND class = {HUMAN} GROUP BY v"
-        ))
-        .await
+        let within = self.of(links, minutes).await?;
+        self.select(&format!("SELECT {value} AS v, count(*) {within} AND class = {HUMAN} GROUP BY v")).await
     }
 
-    async fn clicks(&self, condition: &str) -> Result<Table, Error> {
-        let sql = format!(
-            "SELECT id, {MILLISECOND}, link_id, visitor, account_id, campaign_id, count, class, device, os, browser,
-                    {FALLBACK}, country, referrer
-             FROM clicks WHERE {condition}"
-        );
-        self.select(&sql).await
+    /// The first `limit` of `rows` in the order of `key`, which lies in `keys`.
+    async fn first(
+        &self,
+        columns: &str,
+        rows: &str,
+        key: &str,
+        keys: Range<i64>,
+        grouping: &str,
+        limit: usize,
+    ) -> Result<Table, Error> {
+        let within =
+            |keys: Range<i64>| format!("{rows} AND {key} >= {} AND {key} < {}", keys.start, keys.end);
+        let sql = |keys, limit| {
+            format!("SELECT {columns} {} {grouping} ORDER BY {key} LIMIT {limit}", within(keys))
+        };
+        let least = |keys| format!("SELECT min({key}) {} HAVING count(*) > 0", within(keys));
+        match &self.clickhouse {
+            Some(tables) => tables.in_windows(keys, limit, sql, least).await.map(Table::ClickHouse),
+            None => self.select(&sql(keys, limit)).await,
+        }
     }
 
-    /// The clicks of `links` that are not in their roll-ups.
-    fn of(&self, links: &[LinkId], minutes: Range<i32>) -> String {
-        let (day, link) = self.state.folded;
-        format!(
-            "link_id IN ({}) AND {} AND (link_id >= {} OR {})",
+    /// `FROM … WHERE …` for the clicks of `links` that are not in their roll-ups.
+    async fn of(&self, links: &[LinkId], minutes: Range<i32>) -> Result<String, Error> {
+        let ((day, link), during) = (self.state.folded, self.sql.during);
+        Ok(format!(
+            "{} AND link_id IN ({}) AND {} AND (link_id >= {} OR {})",
+            self.rows(Order::Link).await?,
             list(links.iter().map(|link| link.0)),
             during(minutes.start.max(day * DAY)..minutes.end),
             link.0.max(i64::MIN + 1),
             during((day + 1) * DAY..minutes.end),
-        )
+        ))
     }
 
-    async fn select(&self, sql: &str) -> Result<Table, Error> {
-        Ok(Table(self.db.all(sql, &[]).await?))
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Values<'a>(&'a Row);
-
-impl<'a> Values<'a> {
-    fn number(self, place: usize) -> i64 {
-        postgres::number(self.0, place)
-    }
-
-    fn text(self, place: usize) -> &'a str {
-        self.0.get(place)
-    }
-}
-
-impl Table {
-    /// Of a query for whole clicks.
-    pub(super) fn clicks(&self) -> impl Iterator<Item = StoredClick<'_>> {
-        self.rows().map(|row| {
-            let [id, at, link, visitor, account, campaign, count, class, device, os, browser, fallback] =
-                std::array::from_fn(|place| row.number(place));
-            let agent = Agent::from_numbers([class, device, os, browser].map(|number| number as u8));
-            StoredClick {
-                id,
-                at: UnixMillis(at.cast_unsigned()),
-                link: LinkId(link),
-                account: account as i32,
-                campaign: campaign as i32,
-                count: count as u32,
-                traits: Traits {
-                    agent,
-                    visitor: visitor.cast_unsigned(),
-                    country: Country::new(row.text(12).as_bytes()),
-                    referrer: row.text(13),
-                    is_fallback: fallback != 0,
-                },
-            }
+    /// `FROM … WHERE …` for all the clicks that this transaction sees.
+    async fn rows(&self, order: Order) -> Result<String, Error> {
+        Ok(match &self.clickhouse {
+            Some(tables) => format!("FROM {} WHERE {}", tables.name(order), self.db.committed_rows().await?),
+            None => "FROM clicks WHERE true".into(),
         })
     }
 
-    fn rows(&self) -> impl Iterator<Item = Values<'_>> {
-        self.0.iter().map(Values)
+    async fn select(&self, sql: &str) -> Result<Table, Error> {
+        match &self.clickhouse {
+            Some(tables) => tables.server.run(sql).await.map(Table::ClickHouse),
+            None => self.db.all(sql, &[]).await.map(Table::Postgres),
+        }
     }
 }
 
-fn during(minutes: Range<i32>) -> String {
-    format!("at >= '{}' AND at < '{}'", time_of(minutes.start), time_of(minutes.end))
+impl Dialect {
+    /// Of a whole click.
+    fn columns(&self) -> String {
+        let Self { millisecond, fallback, .. } = self;
+        format!(
+            "id, {millisecond}, link_id, visitor, account_id, campaign_id, count, class, device, os, browser, {fallback}, country, referrer"
+        )
+    }
 }
 
-fn list(numbers: impl Iterator<Item = impl Display>) -> String {
-    numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+fn list(numbers: impl IntoIterator<Item = impl Display>) -> String {
+    numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
 }

@@ -5,13 +5,20 @@ use std::collections::BTreeSet;
 use bytes::{BufMut, Bytes};
 use futures_util::SinkExt;
 use jiff::civil::Date;
-use tokio_postgres::Row;
-use tokio_postgres::types::Type;
 
-use super::StoredClick;
+use super::{Dialect, StoredClick};
 use crate::clicks::calendar::{date_of, day_of, time_of};
 use crate::clicks::spans::DAY;
 use crate::{Db, Error};
+
+pub(super) const DIALECT: Dialect = Dialect {
+    millisecond: "round(date_part('epoch', at) * 1000)::bigint",
+    minute: "floor(date_part('epoch', at) / 60)::bigint",
+    fallback: "fallback::integer",
+    sum_of_counts: "sum(count)::bigint",
+    as_text: |column| format!("{column}::text"),
+    during: |minutes| format!("at >= '{}' AND at < '{}'", time_of(minutes.start), time_of(minutes.end)),
+};
 
 const PARTITION: &str = "clicks_%Y%m%d";
 /// Postgres counts from the year 2000.
@@ -52,15 +59,6 @@ pub(super) async fn drop_day(db: Db<'_>, day: i32) -> Result<(), Error> {
     let sql =
         format!("SET LOCAL lock_timeout = '1s'; DROP TABLE IF EXISTS {}", date_of(day).strftime(PARTITION));
     Ok(db.0.batch_execute(&sql).await?)
-}
-
-/// A whole number of any width.
-pub(super) fn number(row: &Row, place: usize) -> i64 {
-    match *row.columns()[place].type_() {
-        Type::INT2 => row.get::<_, i16>(place).into(),
-        Type::INT4 => row.get::<_, i32>(place).into(),
-        _ => row.get(place),
-    }
 }
 
 async fn add_day(db: Db<'_>, day: i32) -> Result<(), Error> {
