@@ -5,7 +5,7 @@ OPERATIONS_NEED := $(NEED) pebble chromium certutil=libnss3-tools faketime promt
 CLUSTER_NEED := $(NEED) curl haproxy clickhouse-server setpriv=util-linux
 SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$')
 
-.PHONY: run install test faults lint bench bench-micro demo cluster
+.PHONY: run install test test-chdb faults fuzz lint bench bench-micro bench-service bench-clicks bench-scale bench-failover demo cluster
 
 # Starts everything on this machine. Flags for `onehop up` go in ARGS.
 run: install
@@ -16,11 +16,28 @@ install:
 	@$(NEED)
 	cargo install --locked --force --path . --target-dir target
 
-test:
+test: tests/browser/node_modules
 	@$(NEED) curl openssl jq zbarimg=zbar-tools
 	@$(OPERATIONS_NEED)
 	@$(CLUSTER_NEED) pgbouncer
 	cargo test --locked --workspace
+	node --test tests/browser/*.test.js
+
+tests/browser/node_modules: tests/browser/package-lock.json
+	@$(NEED) node=nodejs npm
+	npm ci --prefix tests/browser --no-audit --no-fund
+
+target/python/bin/ruff:
+	@$(NEED) python3 python-venv=python3-venv
+	python3 -m venv target/python
+	target/python/bin/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+# Runs the ClickHouse tests on a current engine, since Debian's server is old.
+test-chdb: target/python/bin/ruff
+	@$(CLUSTER_NEED)
+	target/python/bin/pip install --quiet chdb
+	PATH="$(CURDIR)/target/python/bin:$$PATH" CLICKHOUSE_SERVER="$(CURDIR)/scripts/chdb-server" \
+	  cargo test --locked --workspace --test onehop -- clickhouse
 
 SEED ?= $(shell date +%s)
 ROUNDS ?= 10
@@ -31,11 +48,22 @@ faults:
 	ONEHOP_TEST_SEED=$(SEED) ONEHOP_TEST_ROUNDS=$(ROUNDS) ONEHOP_TEST_UPGRADES=100 ONEHOP_TEST_PAUSE_US=1000 \
 	  cargo test --locked --release --workspace --test onehop -- --nocapture --test-threads=1 faults:: upgrades_under_load
 
-lint:
+FUZZ_SECONDS ?= 600
+
+# Fuzzes the HTTP state machine, the snapshot and spool readers and templates, or those named in ARGS.
+fuzz:
+	@$(NEED) c++=build-essential
+	fuzz/run $(FUZZ_SECONDS) $(ARGS)
+
+lint: tests/browser/node_modules target/python/bin/ruff
 	@$(NEED) shellcheck luacheck=lua-check
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	tests/browser/node_modules/.bin/eslint --max-warnings 0 --config tests/browser/eslint.config.js control/assets tests/browser
+	tests/browser/node_modules/.bin/tsc --project tests/browser
+	target/python/bin/ruff check --no-cache --line-length 120 scripts/chdb-server
+	target/python/bin/mypy --strict --ignore-missing-imports --cache-dir target/mypy scripts/chdb-server
 	luacheck --quiet --config benches/wrk/.luacheckrc benches/wrk
 
 CORES ?= 1
@@ -53,6 +81,13 @@ bench:
 bench-micro:
 	@$(NEED)
 	cargo bench --locked --package onehop-bench --bench micro -- $(ARGS)
+
+# Runs one of the long benchmarks, whose figures are in docs/. Its flags go in ARGS.
+bench-service bench-clicks bench-scale bench-failover:
+	@$(BENCH_NEED)
+	@$(CLUSTER_NEED)
+	cargo build --locked --release --workspace
+	target/release/$(@:bench-%=%) $(ARGS)
 
 # Serves LINKS links from a throwaway server, and prints a wrk line for it.
 demo:

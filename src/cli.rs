@@ -19,7 +19,7 @@ pub(crate) enum Command {
     Up(Config),
     /// Run a redirect node: workers, loader and drain
     Proxy(Config),
-    /// Run the API
+    /// Run the API and the dashboard
     Control(Config),
     #[command(flatten)]
     Client(client::Command),

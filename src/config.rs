@@ -53,7 +53,7 @@ pub(crate) struct Config {
     #[arg(value_delimiter = ',', value_parser = address)]
     pub(crate) listen: Vec<SocketAddr>,
 
-    /// Where the API, health and metrics are served [default: 127.0.0.1:8081; for proxy, 127.0.0.1:8082]
+    /// Where the API, the dashboard, health and metrics are served [default: 127.0.0.1:8081; for proxy, 127.0.0.1:8082]
     #[arg(long, env = "ONEHOP_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = address)]
     pub(crate) admin_listen: Option<SocketAddr>,
 

@@ -13,9 +13,11 @@ pub mod machine;
 mod onehop;
 mod process;
 pub mod ring;
+mod spread;
 pub mod tls;
 pub mod visitor;
 
 pub use api::Api;
 pub use onehop::Onehop;
 pub use process::{Process, free_address, scratch_folder, sibling_program, survive_interrupt, wait_until};
+pub use spread::{print_head, print_row, quantile, spread};

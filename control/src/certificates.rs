@@ -46,7 +46,7 @@ pub(crate) struct CertificateOrder {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
-struct CertificateUpload {
+pub(crate) struct CertificateUpload {
     /// The certificate and its intermediates, in PEM.
     chain: String,
     /// The private key, in PEM. Leave it out if `chain` holds it.
@@ -55,14 +55,14 @@ struct CertificateUpload {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
-struct CertificateWish {
+pub(crate) struct CertificateWish {
     host: String,
 }
 
 /// Upload a certificate. Every node serves it within a second
 #[utoipa::path(post, path = "/certificates", tag = "certificates", security(("key" = ["operator"])),
     request_body = CertificateUpload, responses((status = 201, body = Certificate)))]
-async fn upload_certificate(
+pub(crate) async fn upload_certificate(
     State(api): State<App>,
     _: Operator,
     Body(upload): Body<CertificateUpload>,
@@ -109,7 +109,7 @@ pub(crate) async fn list_certificates(
 /// Delete a certificate. Where ACME is on, it orders another
 #[utoipa::path(delete, path = "/certificates/{id}", tag = "certificates", security(("key" = ["operator"])),
     params(("id" = i32, Path)), responses((status = 200, body = Certificate)))]
-async fn delete_certificate(
+pub(crate) async fn delete_certificate(
     State(api): State<App>,
     _: Operator,
     Named(id): Named<i32>,
@@ -121,7 +121,7 @@ async fn delete_certificate(
 /// Have ACME order a host's certificate now, such as after mending its DNS
 #[utoipa::path(post, path = "/certificates/orders", tag = "certificates", security(("key" = ["operator"])),
     request_body = CertificateWish, responses((status = 202, body = CertificateOrder)))]
-async fn order_certificate(
+pub(crate) async fn order_certificate(
     State(api): State<App>,
     _: Operator,
     Body(wish): Body<CertificateWish>,

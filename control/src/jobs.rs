@@ -68,5 +68,6 @@ async fn tidy(store: Store) -> Result<(), Error> {
     let connection = store.connection().await?;
     connection.db().prune_changes(Timestamp::now() - KEEP_CHANGES).await?;
     connection.db().forget_stale_replies().await?;
+    connection.db().forget_expired_sign_ins().await?;
     connection.db().forget_dead_nodes().await
 }

@@ -99,16 +99,20 @@ pub(crate) async fn revoke_key(
     caller: Admin,
     Named(id): Named<i32>,
 ) -> Result<Json<Key>, Problem> {
-    let connection = api.store.connection().await?;
-    let found = connection.db().key(KeyId(id)).await?;
-    let key = found.filter(|key| caller.sees(key.account) && key.scope <= caller.key.scope);
-    let key = key.ok_or_else(|| Problem::missing(format!("key {id}")))?;
+    let key = find(&api, &caller, id).await?;
     if key.id == caller.key.id && caller.is_operator() {
         return Err(Problem::forbidden(
             "an operator key cannot revoke itself; use another, or `onehop key reset`",
         ));
     }
-    Ok(Json(connection.db().revoke_key(key.id).await?.into()))
+    Ok(Json(api.store.connection().await?.db().revoke_key(key.id).await?.into()))
+}
+
+/// A key that the caller may revoke.
+pub(crate) async fn find(api: &App, caller: &Admin, id: i32) -> Result<KeyRow, Problem> {
+    let found = api.store.connection().await?.db().key(KeyId(id)).await?;
+    let key = found.filter(|key| caller.sees(key.account) && key.scope <= caller.key.scope);
+    key.ok_or_else(|| Problem::missing(format!("key {id}")))
 }
 
 impl From<KeyRow> for Key {

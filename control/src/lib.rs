@@ -1,4 +1,4 @@
-//! The REST API.
+//! The REST API and the dashboard.
 //!
 //! A handler's first argument after the state is its caller, whose type is the scope that it needs.
 
@@ -9,6 +9,7 @@ mod auth;
 mod blocklist;
 mod campaigns;
 mod certificates;
+mod dashboard;
 mod domains;
 mod extract;
 mod files;
@@ -67,13 +68,15 @@ struct Api {
     settings: Settings,
     live: live::Watcher,
     rates: limits::Rates,
+    /// Apart, so that an open tab cannot starve the account's programs.
+    page_rates: limits::Rates,
     uploads: files::Uploads,
 }
 
 type App = Arc<Api>;
 type Routes = OpenApiRouter<App>;
 
-/// The routes under `/api/v1`. This also starts the background jobs, on the current runtime.
+/// The dashboard, and the routes under `/api/v1`. This also starts the background jobs, on the current runtime.
 pub fn router(store: Store, settings: Settings) -> Router {
     jobs::start(&store, settings.click_retention_days);
     if let Some(web_risk) = settings.web_risk.clone() {
@@ -83,7 +86,8 @@ pub fn router(store: Store, settings: Settings) -> Router {
     let stall =
         axum::middleware::from_fn_with_state(stall::Watch::new(store.clone()), stall::give_up_when_frozen);
     let uploads = files::Uploads::new(settings.upload_folder.clone());
-    let api = Arc::new(Api { live, store, settings, uploads, rates: limits::Rates::default() });
+    let (rates, page_rates) = Default::default();
+    let api = Arc::new(Api { live, store, settings, uploads, rates, page_rates });
     let routes = links::routes()
         .merge(campaigns::routes())
         .merge(transfer::routes())
@@ -99,7 +103,7 @@ pub fn router(store: Store, settings: Settings) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
         });
-    Router::new()
+    dashboard::routes(&api)
         .nest("/api/v1", routes)
         .layer(stall)
         .layer(map_request(unread::discard_when_dropped))

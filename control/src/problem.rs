@@ -90,7 +90,9 @@ impl IntoResponse for Problem {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let retry_after = self.retry_after.unwrap_or(1);
         let mut response =
-            (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(self)).into_response();
+            (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(&self)).into_response();
+        // The dashboard shows it as a page.
+        response.extensions_mut().insert(self);
         match status {
             StatusCode::UNAUTHORIZED => {
                 response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))

@@ -46,7 +46,7 @@ const MAX_HOST_BYTES: usize = 253;
 
 impl Chunk {
     /// About 350 clicks from phones, so the ring is touched rarely, and a chunk stays in the L2 cache.
-    pub const BYTES: usize = 64 * 1024;
+    pub(crate) const BYTES: usize = 64 * 1024;
 
     /// Takes the memory now, so that a worker never meets a page fault in it.
     pub fn new() -> Self {

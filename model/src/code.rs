@@ -47,7 +47,7 @@ pub enum CodeError {
 }
 
 impl Code {
-    pub const MAX_CHARS: usize = 64;
+    const MAX_CHARS: usize = 64;
     pub const MAX_BYTES: usize = Self::MAX_CHARS * 4;
 
     /// Accepts an alias unaltered, or says why not.
@@ -117,7 +117,7 @@ impl CodeStyle {
     pub const DEFAULT: Self = Self { length: 7, alphabet: Alphabet::Base62, lower_case: false };
 
     /// The length of a new code beside `links` others.
-    pub fn length_for(self, links: u64) -> u32 {
+    fn length_for(self, links: u64) -> u32 {
         const GUESSES_PER_HIT: u128 = 10_000;
         let (base, mut length) = (self.characters().len() as u128, self.length);
         while base.saturating_pow(length) < u128::from(links) * GUESSES_PER_HIT {

@@ -41,7 +41,7 @@ const BETWEEN_VALUES: u8 = b'&';
 impl Template {
     /// With these limits, a filled template is never longer than a destination may be.
     pub const MAX_BYTES: usize = 8 * 1024;
-    pub const MAX_PLACES: usize = 16;
+    const MAX_PLACES: usize = 16;
     pub const MAX_VALUE_BYTES: usize = 512;
     pub const MAX_FIELDS: usize = 32;
     /// The field that every recipient has. It is the first value.

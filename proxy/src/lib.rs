@@ -10,6 +10,6 @@ mod recorder;
 mod route;
 
 pub use counters::{Counters, Event};
-pub use http::{Flow, Responder, Scanners, Session, TrustedProxies};
+pub use http::{Flow, Responder, Session, TrustedProxies};
 pub use net::{Driver, DriverChoice, Ending, Error, Inherited, Listeners, Settings, Timeouts, Workers};
 pub use recorder::Recorder;

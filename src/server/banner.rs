@@ -33,6 +33,12 @@ pub(super) fn print(
             .flat_map(|tls| tls.local_addr())
             .map(|address| ("admin", format!("https://{address}"))),
     );
+    if let (false, Ok(address)) = (matches!(role, Role::Proxy), admin.plain.local_addr()) {
+        lines.push((
+            "dashboard",
+            format!("{}/links (the operator's key is in admin.key)", web_address(address)),
+        ));
+    }
     if let Some((node, Placement { workers, background })) = node {
         lines.push(("driver", node.driver().to_string()));
         let count = workers.0.len();

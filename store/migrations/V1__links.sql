@@ -37,6 +37,14 @@ CREATE TABLE keys (
     revoked_at instant
 );
 
+-- Browsers in the dashboard. A crash, a failover or a restore signs them all out.
+CREATE UNLOGGED TABLE sign_ins (
+    -- SHA-256 of the browser's secret.
+    hash bytea PRIMARY KEY,
+    key_id integer NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+
 CREATE TABLE domains (
     id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     created_at instant NOT NULL DEFAULT now(),

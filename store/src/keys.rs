@@ -1,4 +1,4 @@
-//! API keys, of which only hashes are stored.
+//! API keys and the sign-ins made with them, of which only hashes are stored.
 
 use jiff::Timestamp;
 use onehop_model::AccountId;
@@ -67,9 +67,32 @@ impl Db<'_> {
 
     /// The valid key with this hash, and its account.
     pub async fn authenticate(self, hash: &[u8]) -> Result<Option<(KeyRow, AccountRow)>, Error> {
+        self.valid_key("hash = $1", hash).await
+    }
+
+    /// The same for the hash of a sign-in.
+    pub async fn signed_in(self, hash: &[u8]) -> Result<Option<(KeyRow, AccountRow)>, Error> {
+        self.valid_key("keys.id = (SELECT key_id FROM sign_ins WHERE hash = $1 AND expires_at > now())", hash)
+            .await
+    }
+
+    pub async fn sign_in(self, key: KeyId, hash: &[u8], until: Timestamp) -> Result<(), Error> {
+        let sql = "INSERT INTO sign_ins (hash, key_id, expires_at) VALUES ($1, $2, $3)";
+        self.run(sql, &[&hash, &key.0, &until]).await.map(drop)
+    }
+
+    pub async fn sign_out(self, hash: &[u8]) -> Result<(), Error> {
+        self.run("DELETE FROM sign_ins WHERE hash = $1", &[&hash]).await.map(drop)
+    }
+
+    pub async fn forget_expired_sign_ins(self) -> Result<(), Error> {
+        self.run("DELETE FROM sign_ins WHERE expires_at <= now()", &[]).await.map(drop)
+    }
+
+    async fn valid_key(self, condition: &str, hash: &[u8]) -> Result<Option<(KeyRow, AccountRow)>, Error> {
         let sql = format!(
             "SELECT {COLUMNS}, accounts.* FROM keys JOIN accounts ON accounts.id = account_id
-             WHERE hash = $1 AND revoked_at IS NULL"
+             WHERE {condition} AND revoked_at IS NULL"
         );
         Ok(self.maybe(&sql, &[&hash]).await?.map(|row| (read(&row), accounts::read(&row))))
     }

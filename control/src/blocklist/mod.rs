@@ -57,18 +57,18 @@ pub(crate) struct Filter {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Source {
+pub(crate) struct Source {
     /// Kept with each new entry, such as the feed's name.
     reason: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct FeedReport {
-    created: u64,
+pub(crate) struct FeedReport {
+    pub(crate) created: u64,
     /// Entries that were on the blocklist already.
-    unchanged: u64,
+    pub(crate) unchanged: u64,
     #[serde(flatten)]
-    errors: LineErrors,
+    pub(crate) errors: LineErrors,
 }
 
 /// The largest public feeds, of about a million hosts, are half of this.
@@ -113,7 +113,7 @@ pub(crate) async fn list_blocklist(
 #[utoipa::path(post, path = "/blocklist/import", tag = "blocklist", security(("key" = ["operator"])),
     params(Source), request_body(content = String, content_type = "text/plain"),
     responses((status = 200, body = FeedReport)))]
-async fn import_blocklist(
+pub(crate) async fn import_blocklist(
     State(api): State<App>,
     caller: Operator,
     Query(source): Query<Source>,

@@ -12,7 +12,7 @@ use crate::domains::short_url;
 use crate::files::{CSV, Form, Kind, NDJSON, Row, Table, csv_writer};
 
 pub(crate) struct Echo {
-    pub(crate) table: Arc<Table>,
+    table: Arc<Table>,
     campaign: Compiled,
     origin: String,
     /// The columns that are added.
@@ -61,9 +61,13 @@ impl Echo {
 
     /// Where a row that is fit to store leads.
     pub(crate) fn destination(&self, row: &Row) -> String {
+        self.campaign.url(self.values(row))
+    }
+
+    /// Its `ref`, and then its fields.
+    pub(crate) fn values<'a>(&self, row: &'a Row) -> impl Iterator<Item = &'a str> {
         let columns = 0..=self.campaign.row.fields.fields.len();
-        self.campaign
-            .url(columns.map(|column| self.table.layout.cell(row, column).ok().flatten().unwrap_or_default()))
+        columns.map(|column| self.table.layout.cell(row, column).ok().flatten().unwrap_or_default())
     }
 
     fn added_texts(&self, row: &Row, code: &Result<String, String>) -> [String; 3] {

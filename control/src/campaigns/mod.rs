@@ -90,7 +90,7 @@ pub(crate) async fn show_campaign_history(
 }
 
 /// The caller's campaign, or for the operator anyone's.
-async fn find(db: Db<'_>, caller: &Caller, id: i32, lock: bool) -> Result<CampaignRow, Problem> {
+pub(crate) async fn find(db: Db<'_>, caller: &Caller, id: i32, lock: bool) -> Result<CampaignRow, Problem> {
     let own = db.campaign(CampaignId(id), lock).await?.filter(|row| caller.sees(row.account));
     own.ok_or_else(|| Problem::missing(format!("campaign {id}")))
 }

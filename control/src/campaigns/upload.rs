@@ -15,8 +15,9 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 use utoipa::IntoParams;
 
-use super::chunk::{Answered, Uploader};
-use super::echo::Echo;
+pub(crate) use super::chunk::Answered;
+use super::chunk::Uploader;
+pub(crate) use super::echo::Echo;
 use super::{check_not_deleted, find};
 use crate::auth::{Caller, Writer};
 use crate::extract::{Named, Query};

@@ -121,7 +121,7 @@ pub(crate) async fn list_domains(
 /// Show a domain
 #[utoipa::path(get, path = "/domains/{host}", tag = "domains", security(("key" = ["read"])),
     params(("host" = String, Path, description = "A host, or `default`")), responses((status = 200, body = Domain)))]
-async fn show_domain(
+pub(crate) async fn show_domain(
     State(api): State<App>,
     caller: Reader,
     Named(host): Named<String>,

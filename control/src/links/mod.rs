@@ -39,7 +39,7 @@ pub(crate) fn routes() -> Routes {
 }
 
 /// The code in a request's path.
-#[derive(IntoParams)]
+#[derive(Clone, IntoParams)]
 #[into_params(names("code"), parameter_in = Path)]
 pub(crate) struct InPath(
     /// Percent-encoded, slashes included.

@@ -1,9 +1,7 @@
 //! Single clicks in commit order, for a program that follows them or for a spreadsheet.
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::State;
-use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use jiff::tz::TimeZone;
@@ -18,10 +16,10 @@ use super::rankings::domains_of;
 use crate::auth::Reader;
 use crate::domains::short_url;
 use crate::extract::Query;
-use crate::files::cell;
+use crate::files::{CSV, cell, download};
 use crate::links::InPath;
 use crate::values::within;
-use crate::{App, Problem};
+use crate::{App, Problem, campaigns};
 
 with_period!(FeedFilter {
     /// The `next_cursor` of the page before, or the `id` of the last click that was seen.
@@ -126,21 +124,13 @@ pub(crate) async fn list_clicks(
     let Some(Format::Csv) = asked.format else {
         return Ok(Json(follower.page(limit.unwrap_or(1000)).await?).into_response());
     };
-    // A failure of the first page can still be a problem. A later one breaks the transfer off.
-    let first = follower.page(limit.unwrap_or(MOST_IN_PAGE)).await?;
-    let start = [CSV_HEADER.as_bytes(), &csv_rows(first.items)].concat();
-    let rest = (first.has_more && limit.is_none()).then_some(follower);
-    let rest = stream::try_unfold(rest, async |follower| {
-        let Some(mut follower) = follower else { return Ok(None) };
-        let page = follower.page(MOST_IN_PAGE).await.map_err(|problem| problem.detail)?;
-        Ok::<_, String>(Some((csv_rows(page.items), page.has_more.then_some(follower))))
+    let pages = stream::try_unfold(Some((follower, CSV_HEADER)), move |state| async move {
+        let Some((mut follower, header)) = state else { return Ok(None) };
+        let page = follower.page(limit.unwrap_or(MOST_IN_PAGE)).await?;
+        let next = (page.has_more && limit.is_none()).then_some((follower, ""));
+        Ok(Some(([header.as_bytes(), &csv_rows(page.items)].concat(), next)))
     });
-    let body = Body::from_stream(stream::StreamExt::chain(stream::iter([Ok(start)]), rest));
-    let headers = [
-        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (header::CONTENT_DISPOSITION, "attachment; filename=\"clicks.csv\""),
-    ];
-    Ok((headers, body).into_response())
+    download("clicks", CSV, pages).await
 }
 
 impl Follower {
@@ -153,7 +143,7 @@ impl Follower {
         let (db, mut link) = (connection.db(), None);
         let mut account = caller.account_with_id(db, asked.account).await?.id;
         if let Some(id) = asked.campaign {
-            account = super::campaign_owner(db, caller, id).await?;
+            account = campaigns::find(db, caller, id, false).await?.account;
         }
         match (given(&asked.code), given(&asked.domain)) {
             (Some(code), domain) => {

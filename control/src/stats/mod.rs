@@ -8,16 +8,15 @@ use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use onehop_model::{AccountId, CampaignId};
-use onehop_store::{ClickCounts, Db, StatsError, StatsSubject};
+use onehop_store::{ClickCounts, StatsError, StatsSubject};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use crate::auth::{Caller, Reader};
+use crate::auth::Reader;
 use crate::extract::{Named, Query};
 use crate::links::InPath;
-use crate::{Api, App, Problem, Routes};
+use crate::{Api, App, Problem, Routes, campaigns};
 use question::{OfAccount, OfCampaign, OfLink, Question};
 
 pub(crate) fn routes() -> Routes {
@@ -111,13 +110,9 @@ pub(crate) async fn show_campaign_stats(
     Named(id): Named<i32>,
     Query(asked): Query<OfCampaign>,
 ) -> Result<Json<CampaignStats>, Problem> {
-    let (recipients, clicked) = {
-        let connection = api.store.connection().await?;
-        campaign_owner(connection.db(), &caller, id).await?;
-        connection.db().campaign_reach(CampaignId(id)).await?
-    };
-    let stats = answer(&api, StatsSubject::Campaign(CampaignId(id)), asked.question()).await?;
-    Ok(Json(CampaignStats { stats, recipients, clicked }))
+    let row = campaigns::find(api.store.connection().await?.db(), &caller, id, false).await?;
+    let stats = answer(&api, StatsSubject::Campaign(row.id), asked.question()).await?;
+    Ok(Json(CampaignStats { stats, recipients: row.recipients, clicked: row.clicked }))
 }
 
 /// Count the clicks of an account, or of its links with a tag
@@ -154,11 +149,6 @@ async fn answer(api: &Api, subject: StatsSubject, question: Question<'_>) -> Res
         series: series.collect(),
         breakdown: stats.breakdown.into_iter().map(|(value, human)| Share { value, human }).collect(),
     })
-}
-
-async fn campaign_owner(db: Db<'_>, caller: &Caller, id: i32) -> Result<AccountId, Problem> {
-    let owner = db.campaign_owner(CampaignId(id)).await?.filter(|owner| caller.sees(*owner));
-    owner.ok_or_else(|| Problem::missing(format!("campaign {id}")))
 }
 
 impl From<ClickCounts> for Counts {

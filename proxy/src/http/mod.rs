@@ -22,7 +22,7 @@ pub(crate) use page::{Page, Status};
 use request::{Head, Method, Persistence};
 pub(crate) use request::{MAX_LINE_BYTES, Request};
 use response::Writer;
-pub use scanners::Scanners;
+pub(crate) use scanners::Scanners;
 
 /// What a connection must do once it has sent the output.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -111,7 +111,7 @@ impl Responder {
         Self { trusted, ..self }
     }
 
-    pub fn limiting(self, scanners: Option<Arc<Scanners>>) -> Self {
+    pub(crate) fn limiting(self, scanners: Option<Arc<Scanners>>) -> Self {
         Self { scanners, ..self }
     }
 

@@ -12,7 +12,7 @@ use onehop_model::UnixMillis;
 /// Shared by all workers, with no lock and a fixed size. Addresses that meet in a slot push each
 /// other out, and so are forgiven sooner. None is ever blamed for another's requests.
 #[derive(Debug)]
-pub struct Scanners {
+pub(crate) struct Scanners {
     /// The high bits tell the address. The low ones are the time at which its allowance is whole again.
     slots: Box<[AtomicU64]>,
     keys: RandomState,
@@ -34,7 +34,7 @@ const TIME_MASK: u64 = (1 << 36) - 1;
 const MINUTE_MS: u64 = 60_000;
 
 impl Scanners {
-    pub fn new(per_minute: NonZeroU16) -> Self {
+    pub(crate) fn new(per_minute: NonZeroU16) -> Self {
         let slots = (0..SLOTS).map(|_| AtomicU64::new(0)).collect();
         Self { slots, keys: RandomState::new(), cost_ms: (MINUTE_MS / u64::from(per_minute.get())).max(1) }
     }

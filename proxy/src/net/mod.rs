@@ -24,7 +24,8 @@ use onehop_model::Ring;
 use onehop_snapshot::Publisher;
 use rustls::ServerConfig;
 
-use crate::{Counters, Recorder, Responder, Scanners, TrustedProxies};
+use crate::http::Scanners;
+use crate::{Counters, Recorder, Responder, TrustedProxies};
 pub use deadlines::Timeouts;
 pub use driver::{Driver, DriverChoice};
 pub use listeners::{Inherited, Listeners};

@@ -1,7 +1,7 @@
 //! The all-time totals of links and campaigns.
 
 use fxhash::FxHashMap;
-use onehop_model::{AccountId, CampaignId, Class, ClassifiedClick, DomainId, LinkId, UnixMillis};
+use onehop_model::{Class, ClassifiedClick, DomainId, LinkId, UnixMillis};
 
 use super::ClickCounts;
 use crate::query::{Param, column};
@@ -61,11 +61,6 @@ impl Db<'_> {
         Ok(())
     }
 
-    pub async fn campaign_owner(self, campaign: CampaignId) -> Result<Option<AccountId>, Error> {
-        let row = self.maybe("SELECT account_id FROM campaigns WHERE id = $1", &[&campaign.0]).await?;
-        Ok(row.map(|row| AccountId(row.get(0))))
-    }
-
     /// With how many of the unclassified clicks were imported.
     pub(super) async fn link_totals(self, link: LinkId) -> Result<(ClickCounts, i64), Error> {
         let sql = "SELECT human, preview, bot, total - human - preview - bot, imported FROM link_totals WHERE link_id = $1";
@@ -73,15 +68,6 @@ impl Db<'_> {
         let [human, preview, bot, unclassified, imported] =
             std::array::from_fn(|n| row.as_ref().map_or(0, |row| row.get(n)));
         Ok((ClickCounts { human, preview, bot, unclassified, unique: 0 }, imported))
-    }
-
-    /// How many recipients the campaign has, and for how many a human was sent to the destination.
-    pub async fn campaign_reach(self, campaign: CampaignId) -> Result<(i64, i64), Error> {
-        let sql = "
-            SELECT coalesce((SELECT recipients FROM campaign_sizes WHERE campaign_id = $1), 0),
-                   coalesce((SELECT clicked FROM campaign_totals WHERE campaign_id = $1), 0)";
-        let row = self.one(sql, &[&campaign.0]).await?;
-        Ok((row.get(0), row.get(1)))
     }
 
     /// Takes each sum with its link's campaign, in the order of the links. Returns the busiest first.

@@ -286,7 +286,8 @@ fn erased_recipient_keeps_totals_and_gets_no_detail_again(detail: Detail) {
         let transaction = connection.transaction().await.unwrap();
         transaction.db().erase_clicks(LinkId(4)).await.unwrap();
         transaction.commit().await.unwrap();
-        connection.db().campaign_reach(CampaignId(1)).await.unwrap()
+        let campaign = connection.db().campaign(CampaignId(1), false).await.unwrap().unwrap();
+        (campaign.recipients, campaign.clicked)
     });
     assert_eq!(reach, (2, 1));
     fixture.ship(&[human(4, now, 1)]);

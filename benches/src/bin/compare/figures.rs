@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use onehop_bench::{quantile, spread};
+
 use crate::field::Server;
 use crate::workloads::Workload;
 
@@ -65,20 +67,9 @@ impl Figures {
         quantile(rounds.map(|(over, under)| over / under).collect(), 0.5)
     }
 
-    /// Such as `3.91 (3.85–4.02)`: the median, the least and the most.
     pub(crate) fn spread(&self, measure: Measure, server: Server, decimals: usize) -> Option<String> {
-        let [median, least, most] = [0.5, 0.0, 1.0].map(|share| self.quantile(measure, server, share));
-        Some(match self.values(measure, server) {
-            [only] => format!("{only:.decimals$}"),
-            _ => format!("{:.decimals$} ({:.decimals$}–{:.decimals$})", median?, least?, most?),
-        })
+        spread(self.values(measure, server), decimals)
     }
-}
-
-/// The least value that this share of the values does not exceed.
-fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    values.get(((values.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied()
 }
 
 #[cfg(test)]

@@ -1,0 +1,33 @@
+//! The redirect nodes, and the unknown codes that they are asked for.
+
+use crate::dashboard::Answer;
+use crate::dashboard::table::{Cell, Table};
+use crate::dashboard::viewer::Viewer;
+use crate::nodes;
+use crate::stats::rankings;
+
+pub(super) async fn list(viewer: Viewer) -> Answer {
+    let nodes = nodes::list_nodes(viewer.state(), viewer.scoped()?).await?.0.items.into_iter().map(|node| {
+        [
+            Cell::text(node.name),
+            Cell::badge(if node.healthy { "healthy" } else { "silent" }),
+            Cell::text(node.version),
+            Cell::text(node.lag.map_or("building".to_owned(), |lag| format!("{lag:.1} s"))).class("number"),
+            Cell::number(node.clicks_lost),
+            Cell::text(viewer.time(node.seen_at.0)).class("time"),
+        ]
+    });
+    let nodes = Table::new(["Node", "State", "Version", "Lag", "Clicks lost", "Last seen"], nodes)
+        .empty("No node has reported, so no link works. Start `onehop proxy` on this database.")
+        .note("Lag is the age of the oldest change that a node does not serve yet. Lost clicks count from its start.")
+        .live();
+    let query = viewer.query(&[], &[("limit", "20")])?;
+    let unknown =
+        rankings::list_unknown_codes(viewer.state(), viewer.scoped()?, query).await?.0.items.into_iter();
+    let unknown = unknown.map(|row| {
+        [Cell::text(row.code), Cell::text(row.domain.unwrap_or("default".into())), Cell::number(row.requests)]
+    });
+    let unknown = Table::new(["Code", "Domain", "Requests"], unknown)
+        .empty("Nobody has asked for an unknown code in the last week.");
+    viewer.page("Nodes").part("", &nodes).part("Unknown codes", &unknown).answer()
+}
