@@ -1,0 +1,55 @@
+//! The manual's examples, run as a reader would type them.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::harness::{Server, run};
+
+/// Runs the `console` blocks of a page in one shell. In their output, `…` stands for any text.
+fn check(page: &str) {
+    let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
+    let server = Server::up();
+    let text = text
+        .replace("http://127.0.0.1:8080", server.line("redirects"))
+        .replace("http://127.0.0.1:8081", server.line("admin"));
+    let blocks = text.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let steps = blocks.flat_map(|block| block.split("\n$ ").skip(1));
+    let steps = Vec::from_iter(steps.map(|step| step.split_once('\n').unwrap_or((step, ""))));
+    assert!(steps.len() >= 3, "{page} has lost its examples");
+
+    let script = String::from_iter(steps.iter().map(|(command, _)| format!("{command}\nprintf '\\f'\n")));
+    let programs = Path::new(env!("CARGO_BIN_EXE_onehop")).parent().unwrap();
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+    let mut shell = Command::new("bash");
+    shell.current_dir(server.home.path()).env_clear().env("PATH", path);
+    let output = run(shell.args(["-ec", &format!("{script}echo end")])).unwrap().replace('\r', "");
+    for ((command, expected), output) in steps.iter().zip(output.split('\x0C')) {
+        assert!(is_like(output.trim(), expected.trim()), "{page}: {command}\n{output}");
+    }
+}
+
+fn is_like(text: &str, pattern: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('…') else { return text == pattern };
+    let Some(rest) = text.strip_prefix(start) else { return false };
+    rest.char_indices().map(|(at, _)| &rest[at..]).chain([""]).any(|rest| is_like(rest, pattern))
+}
+
+#[test]
+fn readme_examples_work() {
+    check("README.md");
+}
+
+#[test]
+fn api_examples_work() {
+    check("docs/api.md");
+}
+
+#[test]
+fn campaign_examples_work() {
+    check("docs/campaigns.md");
+}
+
+#[test]
+fn import_examples_work() {
+    check("docs/import.md");
+}
