@@ -28,10 +28,12 @@ thread_local! {
 /// The answers are well-formed, lead only where a link does, count one click each, and do not depend on the split.
 pub(crate) fn check(input: &[u8]) {
     let Some((&size, stream)) = input.split_first() else { return };
+    // A fault in a line is noticed when the line ends, or sooner if it came in one piece.
+    let stream = &[stream, b"\n"].concat();
     // Tiny pieces of a long head would only make each run slow.
     let size = usize::from(size) + 1 + stream.len() / 256;
     let [whole, split] =
-        [stream.len().max(1), size].map(|size| MACHINE.with_borrow_mut(|machine| machine.talk(stream, size)));
+        [stream.len(), size].map(|size| MACHINE.with_borrow_mut(|machine| machine.talk(stream, size)));
     assert_eq!(whole, split);
 
     let (mut rest, mut redirects) = (&whole.output[..], 0);

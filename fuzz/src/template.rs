@@ -1,6 +1,7 @@
 //! Templates. An input is a template and then a recipient's values, with a NUL before each.
 
 use onehop_model::{Destination, Schemes, Template};
+use url::Position::BeforePath;
 use url::Url;
 
 /// No value changes where a template leads, or the shape of its URL, or makes it unfit for a `Location`.
@@ -23,8 +24,12 @@ pub(crate) fn check(input: &[u8]) {
         assert_eq!(Template::from_bytes(template.as_bytes()).as_ref(), Ok(&template));
         let filled = template.filled(values.iter().copied());
         check_header(&filled);
-        let [plain, filled] = [template.filled(["x"; 3]), filled].map(|url| Url::parse(&url).unwrap());
-        assert_eq!(shape(&filled), shape(&plain), "{text} gives {filled}");
+        // An empty value leaves the template's own dots and slashes side by side, which is its author's doing.
+        let given = values.iter().map(|value| if value.is_empty() { "x" } else { value }).chain(["x"; 3]);
+        let [plain, filled, given] =
+            [template.filled(["x"; 3]), filled, template.filled(given)].map(|url| Url::parse(&url).unwrap());
+        assert_eq!(filled[..BeforePath], plain[..BeforePath], "{text} gives {filled}");
+        assert_eq!(shape(&given), shape(&plain), "{text} gives {given}");
     }
 }
 
@@ -47,9 +52,8 @@ fn check_header(url: &str) {
     assert!(url.len() <= Destination::MAX_BYTES && url.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
 }
 
-/// The scheme and authority, how many segments and parameters there are, and whether there is a fragment.
-fn shape(url: &Url) -> (&str, Option<usize>, Option<usize>, bool) {
+/// How many segments and parameters there are, and whether there is a fragment.
+fn shape(url: &Url) -> (Option<usize>, Option<usize>, bool) {
     let (segments, parameters) = (url.path_segments(), url.query().map(|query| query.split('&')));
-    let start = &url[..url::Position::BeforePath];
-    (start, segments.map(Iterator::count), parameters.map(Iterator::count), url.fragment().is_some())
+    (segments.map(Iterator::count), parameters.map(Iterator::count), url.fragment().is_some())
 }
