@@ -3,7 +3,6 @@
 use askama::Template;
 use axum::Router;
 use axum::routing::get;
-use futures_util::future::try_join_all;
 use jiff::{SignedDuration, Timestamp, ToSpan, Unit, ZonedRound};
 use serde::de::DeserializeOwned;
 
@@ -14,7 +13,7 @@ use super::text::{number, percent};
 use super::viewer::{Viewer, address};
 use super::{Answer, links, text};
 use crate::extract::Query;
-use crate::stats::question::Interval;
+use crate::stats::question::{BreakDown, Dimension, Interval};
 use crate::stats::{self, Share, Stats, feed, rankings};
 use crate::{App, Problem};
 
@@ -54,17 +53,17 @@ const PERIODS: [(&str, &str); 6] = [
     ("year", "12 months"),
     ("all", "All"),
 ];
-const DIMENSIONS: [(&str, &str); 5] = [
-    ("referrer", "Referrers"),
-    ("device", "Devices"),
-    ("country", "Countries"),
-    ("browser", "Browsers"),
-    ("os", "Systems"),
+const DIMENSIONS: [(Dimension, &str); 5] = [
+    (Dimension::Referrer, "Referrers"),
+    (Dimension::Device, "Devices"),
+    (Dimension::Country, "Countries"),
+    (Dimension::Browser, "Browsers"),
+    (Dimension::Os, "Systems"),
 ];
 
 impl<'a> Figures<'a> {
     /// `fetch` is a handler, which also gets the page's parameters that are `passed`. `subject` names the same clicks in the feed.
-    pub(super) async fn load<Q: DeserializeOwned, F: Future<Output = Result<Stats, Problem>>>(
+    pub(super) async fn load<Q: DeserializeOwned + BreakDown, F: Future<Output = Result<Stats, Problem>>>(
         viewer: &'a Viewer,
         created_at: Timestamp,
         passed: &[&str],
@@ -73,32 +72,32 @@ impl<'a> Figures<'a> {
     ) -> Result<Self, Problem> {
         let ask = |period: &Period| {
             let interval = ["minute", "hour", "day"][period.interval as usize];
-            let queries = DIMENSIONS.map(|(by, _)| {
-                let how = [("interval", interval), ("by", by), ("limit", "8")];
-                viewer.query(passed, &[&period.parameters(viewer)[..], &how].concat()).map(&fetch)
-            });
-            try_join_all(queries.map(|fetched| async { fetched?.await }))
+            let how = [("interval", interval), ("limit", "8")];
+            let query = viewer.query::<Q>(passed, &[&period.parameters(viewer)[..], &how].concat());
+            let fetched =
+                query.map(|Query(query)| fetch(Query(query.by_each(&DIMENSIONS.map(|(by, _)| by)))));
+            async { fetched?.await }
         };
         let (mut period, mut fault) = (Period::asked(viewer, created_at), None);
-        let mut all = ask(&period).await;
-        if let Err(problem) = &all
+        let mut stats = ask(&period).await;
+        if let Err(problem) = &stats
             && period.name.is_empty()
             && problem.field.is_some()
         {
             let is_long = problem.field.as_deref() == Some("interval");
             fault = Some(text::sentence(if is_long { "choose a shorter period" } else { &problem.detail }));
             period = Period::named(viewer, "month");
-            all = ask(&period).await;
+            stats = ask(&period).await;
         }
-        let all = all?;
-        let counts = all[0].counts;
+        let stats = stats?;
+        let counts = stats.counts;
         let mut tiles = vec![
             ("People", number(counts.human), "human"),
             ("Unique", number(counts.unique), ""),
             ("Previews", number(counts.preview), "preview"),
             ("Bots", number(counts.bot), "bot"),
         ];
-        let rest = if all[0].imported == counts.unclassified { "Imported" } else { "Unclassified" };
+        let rest = if stats.imported == counts.unclassified { "Imported" } else { "Unclassified" };
         tiles.extend((counts.unclassified > 0).then(|| (rest, number(counts.unclassified), "unclassified")));
         let when = period
             .parameters(viewer)
@@ -108,13 +107,13 @@ impl<'a> Figures<'a> {
             download: address("/clicks/download", subject.iter().copied().chain(when)),
             fault,
             tiles,
-            is_empty: counts.total == all[0].imported,
-            chart: Chart::new(&all[0].series, period.interval, &viewer.zone),
+            is_empty: counts.total == stats.imported,
+            chart: Chart::new(&stats.series, period.interval, &viewer.zone),
             people: counts.human,
             breakdowns: DIMENSIONS
                 .iter()
-                .zip(all)
-                .map(|((_, title), stats)| (*title, stats.breakdown))
+                .map(|(_, title)| *title)
+                .zip([stats.breakdown].into_iter().chain(stats.further_breakdowns))
                 .collect(),
             period,
         })

@@ -43,6 +43,9 @@ pub(crate) struct Stats {
     pub(crate) series: Vec<Point>,
     /// Human clicks by the dimension in `by`, the commonest first. Empty without `by`.
     pub(crate) breakdown: Vec<Share>,
+    /// For a page that asked for more than one.
+    #[serde(skip)]
+    pub(crate) further_breakdowns: Vec<Vec<Share>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -141,13 +144,16 @@ async fn answer(api: &Api, subject: StatsSubject, question: Question<'_>) -> Res
     let local = |time| LocalTime::new(time, &query.zone);
     let series =
         stats.series.iter().map(|point| Point { start: local(point.start), counts: point.counts.into() });
+    let shares = |all: Vec<_>| all.into_iter().map(|(value, human)| Share { value, human }).collect();
+    let mut breakdowns = stats.breakdowns.into_iter().map(shares);
     Ok(Stats {
         from: local(stats.from),
         to: local(stats.to),
         counts: stats.counts.into(),
         imported: stats.imported,
         series: series.collect(),
-        breakdown: stats.breakdown.into_iter().map(|(value, human)| Share { value, human }).collect(),
+        breakdown: breakdowns.next().unwrap_or_default(),
+        further_breakdowns: breakdowns.collect(),
     })
 }
 

@@ -33,8 +33,13 @@ pub(crate) enum Dimension {
 pub(super) struct Question<'a> {
     when: When<'a>,
     interval: Option<Interval>,
-    by: Option<Dimension>,
+    by: Vec<Dimension>,
     limit: Option<usize>,
+}
+
+/// Lets a page ask for several breakdowns, which are then read together.
+pub(crate) trait BreakDown {
+    fn by_each(self, dimensions: &[Dimension]) -> Self;
 }
 
 /// A period as the caller wrote it.
@@ -79,6 +84,8 @@ macro_rules! question {
             /// What to break human clicks down by.
             #[param(inline)]
             pub(crate) by: Option<Dimension>,
+            #[serde(skip)]
+            pub(crate) by_each: Vec<Dimension>,
             /// How many values the breakdown names. The rest are summed as `(other)`.
             #[param(minimum = 1, maximum = 1000, default = 100)]
             pub(crate) limit: Option<usize>,
@@ -87,7 +94,14 @@ macro_rules! question {
 
         impl $name {
             pub(super) fn question(&self) -> Question<'_> {
-                Question { when: self.when(), interval: self.interval, by: self.by, limit: self.limit }
+                let by = self.by.iter().chain(&self.by_each).copied().collect();
+                Question { when: self.when(), interval: self.interval, by, limit: self.limit }
+            }
+        }
+
+        impl BreakDown for $name {
+            fn by_each(self, dimensions: &[Dimension]) -> Self {
+                Self { by_each: dimensions.to_vec(), ..self }
             }
         }
     };
@@ -116,7 +130,7 @@ impl Question<'_> {
             Interval::Hour => Each::Hour,
             Interval::Day => Each::Day,
         };
-        let by = self.by.map(|by| match by {
+        let by = self.by.iter().map(|by| match by {
             Dimension::Referrer => By::Referrer,
             Dimension::Device => By::Device,
             Dimension::Os => By::Os,
@@ -124,7 +138,7 @@ impl Question<'_> {
             Dimension::Country => By::Country,
         });
         let limit = within("limit", self.limit.unwrap_or(100), 1..=1000)?;
-        Ok(StatsQuery { subject, period, zone, interval, by, limit })
+        Ok(StatsQuery { subject, period, zone, interval, by: by.collect(), limit })
     }
 }
 

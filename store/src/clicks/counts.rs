@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use onehop_model::{Browser, Class, Device, OTHER, Os, UNKNOWN};
+use onehop_model::{Class, OTHER, Traits, UNKNOWN};
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct ClickCounts {
@@ -63,7 +63,7 @@ impl AddAssign for ClickCounts {
 }
 
 impl Dimension {
-    /// Its column in the detail, and its key in a roll-up.
+    /// Its key in a roll-up.
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Referrer => "referrer",
@@ -74,16 +74,16 @@ impl Dimension {
         }
     }
 
-    /// What a stored value, written as text, is called in a breakdown.
-    pub(super) fn label(self, stored: &str) -> &str {
-        let number = || stored.parse().unwrap_or(0);
+    /// What a click is called in a breakdown.
+    pub(super) fn value<'a>(self, traits: &'a Traits<'_>) -> &'a str {
         match self {
-            Self::Referrer if stored.is_empty() => DIRECT,
-            Self::Country if stored.is_empty() => UNKNOWN,
-            Self::Referrer | Self::Country => stored,
-            Self::Device => Device::from_number(number()).name(),
-            Self::Os => Os::from_number(number()).name(),
-            Self::Browser => Browser::from_number(number()).name(),
+            Self::Referrer if traits.referrer.is_empty() => DIRECT,
+            Self::Referrer => traits.referrer,
+            Self::Country if traits.country.as_str().is_empty() => UNKNOWN,
+            Self::Country => traits.country.as_str(),
+            Self::Device => traits.agent.device.name(),
+            Self::Os => traits.agent.os.name(),
+            Self::Browser => traits.agent.browser.name(),
         }
     }
 }

@@ -15,6 +15,7 @@ mod counts;
 mod detail;
 mod feed;
 mod ingest;
+mod quiet;
 mod retention;
 mod rollups;
 mod spans;

@@ -62,7 +62,7 @@ impl Store {
             let (mut step, mut clicks) = (Vec::new(), 0);
             for (link, rows) in links {
                 folded = link.0.checked_add(1).map_or(start_of(day + 1), |next| (day, LinkId(next)));
-                if quiet.binary_search(&link).is_ok() {
+                if quiet.binary_search_by_key(&link, |quiet| quiet.id).is_ok() {
                     step.push(link);
                     clicks += rows;
                 }

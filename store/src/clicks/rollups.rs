@@ -108,7 +108,7 @@ impl Db<'_> {
             owners: vec![Owner::account(account.0)],
             spans: vec![Span { grain: DAY, since, until }],
         };
-        let rows = self.rolled_up_counts(&days).await?;
+        let rows = self.rolled_up_counts(&days, &[]).await?;
         Ok(rows.into_iter().map(|(start, counts)| (date_of(start / DAY), counts.plausible())).collect())
     }
 
@@ -184,44 +184,59 @@ impl Db<'_> {
         self.add_to_rollups(tally).await
     }
 
-    /// The counts of all selected rows that start at each minute, in order.
+    /// The sums of the selected rows, each with the start of its first. None reaches across an edge or a midnight.
     pub(super) async fn rolled_up_counts(
         self,
         selection: &Selection,
+        edges: &[i32],
     ) -> Result<Vec<(i32, ClickCounts)>, Error> {
         let sums =
             COUNTS.split(", ").map(|name| format!("sum({name})::bigint")).collect::<Vec<_>>().join(", ");
-        let sql = format!("SELECT {sums}, start FROM {SELECTED} GROUP BY start ORDER BY start");
-        Ok(self.select(&sql, selection).await?.iter().map(|row| (row.get(5), counts(row))).collect())
+        let sql = format!(
+            "SELECT {sums}, min(start) FROM {SELECTED} GROUP BY width_bucket(start, $6), start / {DAY}"
+        );
+        let rows = self.select(&sql, selection, &[&edges.to_vec()]).await?;
+        Ok(rows.iter().map(|row| (row.get(5), counts(row))).collect())
     }
 
-    pub(super) async fn rolled_up_breakdown(
+    /// Adds to one breakdown for each of `names`.
+    pub(super) async fn add_rolled_up_breakdowns(
         self,
         selection: &Selection,
-        dimension: &'static str,
-        into: &mut Breakdown,
+        names: &[&str],
+        breakdowns: &mut [Breakdown],
     ) -> Result<(), Error> {
         let sql = format!(
-            "SELECT key, sum(value::bigint)::bigint FROM {SELECTED}, json_each_text(breakdowns -> '{dimension}') GROUP BY key"
+            "SELECT array_position($6, dimension.key), share.key, sum(share.value::bigint)::bigint
+             FROM {SELECTED}, LATERAL (SELECT * FROM json_each(breakdowns) WHERE key = ANY($6) OFFSET 0) AS dimension,
+                 json_each_text(dimension.value) AS share
+             GROUP BY dimension.key, share.key"
         );
-        self.select(&sql, selection).await?.iter().for_each(|row| add_to(into, row.get(0), row.get(1)));
+        for row in self.select(&sql, selection, &[&names.to_vec()]).await? {
+            add_to(&mut breakdowns[row.get::<_, i32>(0) as usize - 1], row.get(1), row.get(2));
+        }
         Ok(())
     }
 
     /// The human clicks of each owner that has any row.
     pub(super) async fn rolled_up_humans(self, selection: &Selection) -> Result<Vec<(i64, i64)>, Error> {
         let sql = format!("SELECT owner.id, sum(human)::bigint FROM {SELECTED} GROUP BY owner.id");
-        Ok(self.select(&sql, selection).await?.iter().map(|row| (row.get(0), row.get(1))).collect())
+        Ok(self.select(&sql, selection, &[]).await?.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
     /// The starts of the first and the last row in each span of each owner.
     pub(super) async fn rolled_up_extent(self, selection: &Selection) -> Result<Vec<i32>, Error> {
         let end = |order| SELECTED.replace("OFFSET 0", &format!("ORDER BY start {order} LIMIT 1"));
         let sql = format!("SELECT start FROM {} UNION SELECT start FROM {}", end("ASC"), end("DESC"));
-        Ok(self.select(&sql, selection).await?.iter().map(|row| row.get(0)).collect())
+        Ok(self.select(&sql, selection, &[]).await?.iter().map(|row| row.get(0)).collect())
     }
 
-    async fn select(self, sql: &str, Selection { owners, spans }: &Selection) -> Result<Vec<Row>, Error> {
+    async fn select(
+        self,
+        sql: &str,
+        Selection { owners, spans }: &Selection,
+        more: &[&dyn Param],
+    ) -> Result<Vec<Row>, Error> {
         if owners.is_empty() || spans.is_empty() {
             return Ok(Vec::new());
         }
@@ -232,7 +247,7 @@ impl Db<'_> {
             &column(spans, |span| span.since),
             &column(spans, |span| span.until),
         ];
-        self.all(sql, values).await
+        self.all(sql, &[values, more].concat()).await
     }
 }
 

@@ -7,7 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use onehop_model::{AccountId, CampaignId, LinkId, UNKNOWN, UnixMillis};
 
 use super::calendar::{minute_of, time_of};
-use super::counts::{Breakdown, add_to, commonest};
+use super::counts::{add_to, commonest};
+use super::quiet::{Counted, QuietLink};
 use super::rollups::{Owner, Selection};
 use super::spans::{DAY, MINUTE, Span, counted_at, cover, snap};
 use super::{ClickCounts, Dimension, Interval};
@@ -36,8 +37,8 @@ pub struct StatsQuery {
     pub period: Period,
     pub zone: TimeZone,
     pub interval: Interval,
-    pub by: Option<Dimension>,
-    /// How many values the breakdown names.
+    pub by: Vec<Dimension>,
+    /// How many values each breakdown names.
     pub limit: usize,
 }
 
@@ -50,8 +51,8 @@ pub struct Stats {
     /// Unclassified clicks that a link brought from another shortener. They are in no point.
     pub imported: i64,
     pub series: Vec<Point>,
-    /// Human clicks by value, the commonest first.
-    pub breakdown: Vec<(String, i64)>,
+    /// For each dimension in `by`: human clicks by value, the commonest first.
+    pub breakdowns: Vec<Vec<(String, i64)>>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -75,7 +76,7 @@ pub(super) struct Sources {
     /// All their clicks are in roll-ups.
     pub(super) rolled_up: Vec<Owner>,
     /// Their clicks are in the detail, but for retired days, which move to roll-ups.
-    pub(super) quiet: Vec<LinkId>,
+    pub(super) quiet: Vec<QuietLink>,
     pub(super) retired_before: i32,
 }
 
@@ -91,7 +92,9 @@ impl Store {
         let detail = self.detail(db, state)?;
         let sources = db.sources(&query.subject, state.retired_before).await?;
 
-        let mut minutes = detail.counts(&sources.quiet, sources.snapped(query.period.minutes())).await?;
+        let Counted { minutes, mut breakdowns } =
+            detail.count(&sources.quiet, sources.snapped(query.period.minutes()), &query.by).await?;
+        let mut minutes = Vec::from_iter(minutes);
         let range = db.close(query.period, &sources, minutes.iter().map(|(minute, _)| *minute)).await?;
         let starts: Vec<i32> =
             query.interval.starts(range.clone(), &query.zone).take(MOST_POINTS + 1).collect();
@@ -100,7 +103,7 @@ impl Store {
         }
         let edges: Vec<i32> = starts.iter().map(|start| range.start.max(*start)).chain([range.end]).collect();
         for selection in sources.select(&edges) {
-            minutes.extend(db.rolled_up_counts(&selection).await?);
+            minutes.extend(db.rolled_up_counts(&selection, &edges).await?);
         }
         let mut series: Vec<_> = starts
             .iter()
@@ -116,28 +119,22 @@ impl Store {
             counts += point.counts;
         }
 
-        let (mut breakdown, mut imported) = (Breakdown::new(), 0);
-        if let Some(dimension) = query.by {
-            for (stored, count) in
-                detail.breakdown(&sources.quiet, sources.snapped(range.clone()), dimension).await?
-            {
-                add_to(&mut breakdown, dimension.label(&stored), count);
-            }
-            for selection in sources.select(&[range.start, range.end]) {
-                db.rolled_up_breakdown(&selection, dimension.name(), &mut breakdown).await?;
-            }
+        let (names, mut imported) = (Vec::from_iter(query.by.iter().map(|by| by.name())), 0);
+        for selection in sources.select(&[range.start, range.end]).iter().filter(|_| !names.is_empty()) {
+            db.add_rolled_up_breakdowns(selection, &names, &mut breakdowns).await?;
         }
         // Imported clicks have no time, and neither have those of an erased recipient.
         if let (StatsSubject::Link(link), Period { from: None, to: None }) = (&query.subject, query.period) {
             let totals;
             (totals, imported) = db.link_totals(*link).await?;
-            if query.by.is_some() && totals.human > counts.human {
-                add_to(&mut breakdown, UNKNOWN, totals.human - counts.human);
+            for breakdown in breakdowns.iter_mut().filter(|_| totals.human > counts.human) {
+                add_to(breakdown, UNKNOWN, totals.human - counts.human);
             }
             counts = ClickCounts { unique: counts.unique, ..totals };
         }
         let (from, to) = (time_of(range.start), time_of(range.end));
-        Ok(Stats { from, to, counts, imported, series, breakdown: commonest(breakdown, query.limit) })
+        let breakdowns = breakdowns.into_iter().map(|all| commonest(all, query.limit)).collect();
+        Ok(Stats { from, to, counts, imported, series, breakdowns })
     }
 }
 
@@ -164,7 +161,10 @@ impl Sources {
         let retired = spans.iter().filter(|span| span.since / DAY < self.retired_before).copied().collect();
         [
             Selection { owners: self.rolled_up.clone(), spans },
-            Selection { owners: self.quiet.iter().copied().map(Owner::link).collect(), spans: retired },
+            Selection {
+                owners: self.quiet.iter().map(|link| Owner::link(link.id)).collect(),
+                spans: retired,
+            },
         ]
     }
 }

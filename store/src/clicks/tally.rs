@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fxhash::FxHashMap;
-use onehop_model::{Agent, Class, Country, OTHER};
+use onehop_model::{Agent, Class, Country, OTHER, Traits};
 
 use super::Dimension;
 use super::counts::{ClickCounts, add_to};
@@ -89,23 +89,22 @@ impl<'a> Tally<'a> {
 impl Minute<'_> {
     fn breakdowns(self) -> Breakdowns {
         let mut all = Breakdowns::new();
-        let mut add = |dimension: Dimension, stored: &str, count| {
-            add_to(all.entry(dimension.name().into()).or_default(), dimension.label(stored), count);
+        let mut add = |dimension: Dimension, traits: Traits<'_>, count| {
+            add_to(all.entry(dimension.name().into()).or_default(), dimension.value(&traits), count);
         };
-        for (numbers, count) in self.agents {
-            for (dimension, number) in
-                [Dimension::Device, Dimension::Os, Dimension::Browser].into_iter().zip(numbers)
-            {
-                add(dimension, &number.to_string(), count);
+        for ([device, os, browser], count) in self.agents {
+            let agent = Agent::from_numbers([Class::Human as u8, device, os, browser]);
+            for dimension in [Dimension::Device, Dimension::Os, Dimension::Browser] {
+                add(dimension, Traits { agent, ..Traits::default() }, count);
             }
         }
         for (code, count) in self.countries {
-            add(Dimension::Country, Country::new(&code).as_str(), count);
+            add(Dimension::Country, Traits { country: Country::new(&code), ..Traits::default() }, count);
         }
         let (hosts, rare_hosts) = commonest(self.referrers);
-        for (host, count) in hosts.into_iter().chain([("", self.direct), (OTHER, rare_hosts)]) {
+        for (referrer, count) in hosts.into_iter().chain([("", self.direct), (OTHER, rare_hosts)]) {
             if count > 0 {
-                add(Dimension::Referrer, host, count);
+                add(Dimension::Referrer, Traits { referrer, ..Traits::default() }, count);
             }
         }
         if !self.links.is_empty() {

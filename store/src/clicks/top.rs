@@ -40,8 +40,9 @@ impl Store {
         if tag.is_none() {
             // An account's roll-ups name their commonest links. Where they left
             // some out, they only propose candidates, which are then counted.
-            let ([selection, _], mut named) = (sources.select(&[range.start, range.end]), Breakdown::new());
-            db.rolled_up_breakdown(&selection, LINKS, &mut named).await?;
+            let ([selection, _], mut named) = (sources.select(&[range.start, range.end]), [Breakdown::new()]);
+            db.add_rolled_up_breakdowns(&selection, &[LINKS], &mut named).await?;
+            let [named] = named;
             is_exact = !named.contains_key(OTHER);
             let named = commonest(named, 2 * limit).into_iter();
             humans.extend(named.filter_map(|(link, count)| Some((link.parse::<i64>().ok()?, count))));
@@ -52,7 +53,8 @@ impl Store {
         }
         if !is_exact {
             let detail = self.detail(db, state)?;
-            let mut parts = detail.humans_by_link(&sources.quiet, sources.snapped(range.clone())).await?;
+            let quiet = column(&sources.quiet, |link| link.id);
+            let mut parts = detail.humans_by_link(&quiet, sources.snapped(range.clone())).await?;
             for selection in sources.select(&[range.start, range.end]) {
                 parts.extend(db.rolled_up_humans(&selection).await?);
             }

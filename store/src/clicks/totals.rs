@@ -4,6 +4,7 @@ use fxhash::FxHashMap;
 use onehop_model::{Class, ClassifiedClick, DomainId, LinkId, UnixMillis};
 
 use super::ClickCounts;
+use super::quiet::QuietLink;
 use crate::query::{Param, column};
 use crate::{Db, Error};
 
@@ -131,13 +132,17 @@ impl Db<'_> {
     }
 
     /// Sorts those of `links` that have clicks to read into the busy and the quiet ones.
-    pub(super) async fn busy_and_quiet(self, links: &[LinkId]) -> Result<(Vec<LinkId>, Vec<LinkId>), Error> {
+    pub(super) async fn busy_and_quiet(
+        self,
+        links: &[LinkId],
+    ) -> Result<(Vec<LinkId>, Vec<QuietLink>), Error> {
         let sql = "
-            SELECT link_id, busy FROM link_totals AS totals
+            SELECT link_id, busy, total - imported FROM link_totals AS totals
             WHERE link_id = ANY($1) AND NOT EXISTS (SELECT FROM erased_clicks WHERE link_id = totals.link_id) ORDER BY link_id";
         let (mut busy, mut quiet) = (Vec::new(), Vec::new());
         for row in self.all(sql, &[&column(links, |link| link.0)]).await? {
-            if row.get(1) { &mut busy } else { &mut quiet }.push(LinkId(row.get(0)));
+            let id = LinkId(row.get(0));
+            if row.get(1) { busy.push(id) } else { quiet.push(QuietLink { id, clicks: row.get(2) }) }
         }
         Ok((busy, quiet))
     }

@@ -120,7 +120,7 @@ impl Fixture {
 }
 
 fn all_time(subject: StatsSubject) -> StatsQuery {
-    let (period, by) = (Period::default(), Some(Dimension::Referrer));
+    let (period, by) = (Period::default(), vec![Dimension::Referrer]);
     StatsQuery { subject, period, zone: TimeZone::UTC, interval: Interval::Day, by, limit: 1000 }
 }
 
@@ -164,8 +164,7 @@ fn random_clicks(random: &mut StdRng) -> Vec<ClassifiedClick<'static>> {
                 random.random_range(0..4),
                 random.random_range(0..6),
             ]),
-            // Those of the busy link with the tag are its own, as a tag's people are exact only then.
-            visitor: if class == 1 { random.random_range(1..200) << (u8::from(link == 1) * 20) } else { 0 },
+            visitor: if class == 1 { random.random_range(1..200) } else { 0 },
             country: Country::new([&b"GB"[..], b"VN", b""].choose(random).unwrap()),
             referrer: ["", "t.co", "example.org"].choose(random).unwrap(),
             is_fallback: random.random_bool(0.1),
@@ -204,7 +203,10 @@ fn random_query(random: &mut StdRng, clicks: &[ClassifiedClick<'_>]) -> StatsQue
         subject: subjects.choose(random).unwrap().clone(),
         zone: TimeZone::get(zones.choose(random).unwrap()).unwrap(),
         interval,
-        by: [Referrer, Device, Os, Browser, Country].choose(random).copied(),
+        by: [Referrer, Device, Os, Browser, Country]
+            .into_iter()
+            .filter(|_| random.random_bool(0.5))
+            .collect(),
         limit: random.random_range(1..8),
     }
 }
@@ -297,7 +299,7 @@ fn erased_recipient_keeps_totals_and_gets_no_detail_again(detail: Detail) {
         "SELECT (total, human, reached, first_click_at, last_click_at) FROM link_totals WHERE link_id = 4";
     assert_eq!(fixture.sql.run(totals), "(3,3,3,,)");
     let link = fixture.stats(&all_time(StatsSubject::Link(LinkId(4))));
-    assert_eq!((link.counts.human, link.breakdown), (3, vec![("(unknown)".into(), 3)]));
+    assert_eq!((link.counts.human, link.breakdowns), (3, vec![vec![("(unknown)".into(), 3)]]));
     assert!(link.series.iter().all(|point| point.counts.total() == 0));
     assert_eq!(fixture.stats(&all_time(CAMPAIGN)).counts.human, 4);
     fixture.sweep(now);
@@ -350,7 +352,7 @@ fn crowd_is_counted_closely_and_a_flood_of_referrers_hides_no_common_one() {
     fixture.ship(&clicks[45_000..55_000]);
     assert!((69_300..70_700).contains(&estimate) && people() == estimate, "{estimate}");
 
-    let breakdown = fixture.stats(&all_time(ACCOUNT)).breakdown;
+    let breakdown = fixture.stats(&all_time(ACCOUNT)).breakdowns.remove(0);
     assert_eq!(breakdown[0], ("t.co".into(), 1600));
     assert!(breakdown.len() <= 401 && breakdown.iter().map(|(_, count)| count).sum::<i64>() == 80_000);
 }

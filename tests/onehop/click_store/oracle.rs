@@ -14,10 +14,12 @@ pub(super) fn check(query: &StatsQuery, stats: &Stats, clicks: &[ClassifiedClick
         StatsSubject::Link(link) => link.0..=link.0,
     };
     let (mut seen, mut counts) = (HashSet::new(), ClickCounts::default());
-    let (mut series, mut values) = (vec![counts; stats.series.len()], BTreeMap::<String, i64>::new());
+    let (mut series, mut values) =
+        (vec![counts; stats.series.len()], vec![BTreeMap::<String, i64>::new(); query.by.len()]);
     for click in clicks.iter().filter(|click| links.contains(&click.link.0)) {
         let (class, count) = (click.traits.agent.class, i64::from(click.count));
-        let is_new = class == Class::Human && seen.insert((click.at.day(), click.traits.visitor));
+        let apart = matches!(query.subject, StatsSubject::Tag(..)).then_some(click.link);
+        let is_new = class == Class::Human && seen.insert((click.at.day(), click.traits.visitor, apart));
         let Some(at) = time_within(click, query.period, retired_before) else { continue };
         let of = |wanted| if class == wanted { count } else { 0 };
         let (human, preview, bot) = (of(Class::Human), of(Class::Preview), of(Class::Bot));
@@ -35,18 +37,21 @@ pub(super) fn check(query: &StatsQuery, stats: &Stats, clicks: &[ClassifiedClick
         }
         series[place] += one;
         counts += one;
-        if class == Class::Human {
-            *values.entry(value(click, query.by.unwrap())).or_default() += 1;
+        for (by, values) in query.by.iter().zip(&mut values).filter(|_| class == Class::Human) {
+            *values.entry(value(click, *by)).or_default() += 1;
         }
     }
     assert_eq!(stats.counts, counts, "{query:?}");
     assert!(stats.series.iter().map(|point| point.counts).eq(series), "{query:?}");
 
-    let mut values = Vec::from_iter(values);
-    values.sort_by_key(|(_, count)| -count);
-    let rest: i64 = values.drain(query.limit.min(values.len())..).map(|(_, count)| count).sum();
-    values.extend((rest > 0).then(|| ("(other)".to_owned(), rest)));
-    assert_eq!(stats.breakdown, values, "{query:?}");
+    let breakdowns = values.into_iter().map(|values| {
+        let mut values = Vec::from_iter(values);
+        values.sort_by_key(|(_, count)| -count);
+        let rest: i64 = values.drain(query.limit.min(values.len())..).map(|(_, count)| count).sum();
+        values.extend((rest > 0).then(|| ("(other)".to_owned(), rest)));
+        values
+    });
+    assert_eq!(stats.breakdowns, Vec::from_iter(breakdowns), "{query:?}");
 }
 
 pub(super) fn check_top(

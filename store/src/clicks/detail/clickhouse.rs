@@ -28,10 +28,7 @@ pub(super) enum Order {
 
 pub(super) const DIALECT: Dialect = Dialect {
     millisecond: "at_ms",
-    minute: "intDiv(at_ms, 60000)",
     fallback: "fallback",
-    sum_of_counts: "sum(count)",
-    as_text: |column| format!("toString({column})"),
     during: |Range { start, end }| {
         let [from, to] = [start, end].map(|minute| i64::from(minute) * 60_000);
         format!("day >= {} AND day <= {} AND at_ms >= {from} AND at_ms < {to}", start / DAY, end / DAY)

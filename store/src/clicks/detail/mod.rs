@@ -13,9 +13,9 @@ use std::ops::Range;
 
 use onehop_model::{Class, LinkId, Traits, UnixMillis};
 
+use super::ClickFilter;
 use super::spans::DAY;
 use super::state::State;
-use super::{ClickCounts, ClickFilter, Dimension};
 use crate::{Db, Error, Store};
 use clickhouse::{Order, Tables};
 use table::Table;
@@ -44,10 +44,7 @@ pub(super) struct Detail<'a> {
 /// The expressions that the two stores write differently.
 struct Dialect {
     millisecond: &'static str,
-    minute: &'static str,
     fallback: &'static str,
-    sum_of_counts: &'static str,
-    as_text: fn(&str) -> String,
     during: fn(Range<i32>) -> String,
 }
 
@@ -95,54 +92,18 @@ impl Detail<'_> {
         Ok(())
     }
 
-    /// The counts of `links` for each minute. A minute may come more than once.
-    pub(super) async fn counts(
-        &self,
-        links: &[LinkId],
-        minutes: Range<i32>,
-    ) -> Result<Vec<(i32, ClickCounts)>, Error> {
-        if links.is_empty() {
-            return Ok(Vec::new());
-        }
-        let Dialect { minute, sum_of_counts, .. } = self.sql;
-        let within = self.of(links, minutes.clone()).await?;
-        let whole_days = self.of(links, minutes.start / DAY * DAY..minutes.end).await?;
-        let by_class = format!("SELECT {minute} AS m, class, {sum_of_counts} {within} GROUP BY m, class");
-        let firsts = format!(
-            "SELECT m, count(*) FROM (
-                 SELECT min({minute}) AS m {whole_days} AND class = {HUMAN} GROUP BY visitor, floor({minute} / {DAY})
-             ) AS firsts WHERE m >= {} GROUP BY m",
-            minutes.start
-        );
-        let (by_class, firsts) = tokio::try_join!(self.select(&by_class), self.select(&firsts))?;
-        let by_class = by_class.rows().map(|row| {
-            let mut counts = ClickCounts::default();
-            counts.add(Class::from_number(row.number(1) as u8), row.number(2));
-            (row.number(0) as i32, counts)
-        });
-        let firsts = firsts
-            .rows()
-            .map(|row| (row.number(0) as i32, ClickCounts { unique: row.number(1), ..Default::default() }));
-        Ok(by_class.chain(firsts).collect())
-    }
-
-    /// The human clicks of `links` for each stored value.
-    pub(super) async fn breakdown(
-        &self,
-        links: &[LinkId],
-        minutes: Range<i32>,
-        dimension: Dimension,
-    ) -> Result<Vec<(String, i64)>, Error> {
-        let table = self.humans_by(&(self.sql.as_text)(dimension.name()), links, minutes).await?;
-        Ok(table.rows().map(|row| (row.text(0).to_owned(), row.number(1))).collect())
-    }
-
     pub(super) async fn humans_by_link(
         &self,
         links: &[LinkId],
         minutes: Range<i32>,
     ) -> Result<Vec<(i64, i64)>, Error> {
-        let table = self.humans_by("link_id", links, minutes).await?;
+        if links.is_empty() {
+            return Ok(Vec::new());
+        }
+        let within = self.of(links, minutes).await?;
+        let table = self
+            .select(&format!("SELECT link_id, count(*) {within} AND class = {HUMAN} GROUP BY link_id"))
+            .await?;
         Ok(table.rows().map(|row| (row.number(0), row.number(1))).collect())
     }
 
@@ -201,14 +162,6 @@ impl Detail<'_> {
             }
         }
         Ok(())
-    }
-
-    async fn humans_by(&self, value: &str, links: &[LinkId], minutes: Range<i32>) -> Result<Table, Error> {
-        if links.is_empty() {
-            return Ok(Table::EMPTY);
-        }
-        let within = self.of(links, minutes).await?;
-        self.select(&format!("SELECT {value} AS v, count(*) {within} AND class = {HUMAN} GROUP BY v")).await
     }
 
     /// The first `limit` of `rows` in the order of `key`, which lies in `keys`.

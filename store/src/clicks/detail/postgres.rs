@@ -13,10 +13,7 @@ use crate::{Db, Error};
 
 pub(super) const DIALECT: Dialect = Dialect {
     millisecond: "round(date_part('epoch', at) * 1000)::bigint",
-    minute: "floor(date_part('epoch', at) / 60)::bigint",
     fallback: "fallback::integer",
-    sum_of_counts: "sum(count)::bigint",
-    as_text: |column| format!("{column}::text"),
     during: |minutes| format!("at >= '{}' AND at < '{}'", time_of(minutes.start), time_of(minutes.end)),
 };
 
