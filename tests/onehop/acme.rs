@@ -120,6 +120,10 @@ fn every_domain_gets_a_certificate_that_curl_and_chromium_accept_and_it_is_renew
     };
     wait_until(|| nodes.iter().all(|node| served(node, "go.test").and(served(node, "brand.test")).is_some()));
 
+    let key =
+        postgres.sql().run("SELECT private_key FROM certificates WHERE host = 'go.test' AND source = 'acme'");
+    assert_eq!(rcgen::KeyPair::from_pem(&key).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+
     let landing = format!("http://127.0.0.1:{}/", landing_page());
     control.add("promo", &landing);
     let resolve = format!("go.test:8443:{front}");

@@ -6,7 +6,7 @@ use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use onehop_store::{CertificateSource, NewCertificate, Store};
-use rcgen::{CertificateParams, CustomExtension, KeyPair};
+use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair, PKCS_ECDSA_P256_SHA256};
 
 use super::Failure;
 use crate::{Certificate, mirror};
@@ -24,7 +24,7 @@ pub(super) async fn run(account: &Account, store: &Store, host: &str) -> Result<
             let mut challenge = authorization
                 .challenge(ChallengeType::TlsAlpn01)
                 .ok_or("the authority does not offer tls-alpn-01")?;
-            let (mut params, key) = (CertificateParams::new([host.to_owned()])?, KeyPair::generate()?);
+            let (mut params, key) = subject(host)?;
             params.custom_extensions =
                 vec![CustomExtension::new_acme_identifier(challenge.key_authorization().digest().as_ref())];
             let chain = params.self_signed(&key)?.pem();
@@ -38,8 +38,17 @@ pub(super) async fn run(account: &Account, store: &Store, host: &str) -> Result<
         let otherwise = || status.map_or_else(Failure::from, |_| "the authority refused the order".into());
         return Err(why_refused(&mut order).await.map_or_else(otherwise, Failure::from));
     }
-    let key = order.finalize().await?;
-    keep(store, CertificateSource::Acme, host, &order.poll_certificate(&POLLING).await?, &key).await
+    let (mut params, key) = subject(host)?;
+    // An authority refuses a request whose common name is not among its hosts.
+    params.distinguished_name = DistinguishedName::new();
+    order.finalize_csr(params.serialize_request(&key)?.der()).await?;
+    let chain = order.poll_certificate(&POLLING).await?;
+    keep(store, CertificateSource::Acme, host, &chain, &key.serialize_pem()).await
+}
+
+/// The key is P-256. With rcgen's default, P-384, each handshake would cost a worker many times as much.
+fn subject(host: &str) -> Result<(CertificateParams, KeyPair), rcgen::Error> {
+    Ok((CertificateParams::new([host.to_owned()])?, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?))
 }
 
 async fn keep(
