@@ -5,8 +5,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use onehop_model::UnixMillis;
-use onehop_store::{Error, Store};
+use onehop_store::{Error, JobTurn, Store};
 use tokio::time::sleep;
 
 const RUN_EVERY: Duration = Duration::from_secs(600);
@@ -20,24 +19,36 @@ const TIDY_SEARCH_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) fn start(store: &Store, click_retention_days: u16) {
     tokio::spawn(repeat(store.clone(), "tidy", tidy));
-    tokio::spawn(repeat(store.clone(), "retire clicks", move |store| async move {
-        store.retire_clicks(UnixMillis::now(), click_retention_days).await
+    tokio::spawn(repeat(store.clone(), "retire clicks", move |store, now: Timestamp| async move {
+        store.retire_clicks(now.into(), click_retention_days).await
     }));
     if store.has_clickhouse() {
-        let sweep = |store: Store| async move { store.sweep_clickhouse(UnixMillis::now()).await };
+        let sweep = |store: Store, now: Timestamp| async move { store.sweep_clickhouse(now.into()).await };
         tokio::spawn(repeat(store.clone(), "sweep ClickHouse", sweep));
     }
     tokio::spawn(tidy_search(store.clone()));
 }
 
-async fn repeat<F: Future<Output = Result<(), Error>>>(store: Store, name: &str, job: impl Fn(Store) -> F) {
+async fn repeat<F: Future<Output = Result<(), Error>>>(
+    store: Store,
+    name: &str,
+    job: impl Fn(Store, Timestamp) -> F,
+) {
     let put_off = async |wait| store.connection().await?.db().put_off_job(name, wait).await;
     loop {
         sleep(LOOK_EVERY).await;
-        // Requests report a database that is away, so this need not.
-        if !matches!(async { store.connection().await?.db().take_job(name, LEASE).await }.await, Ok(true)) {
-            continue;
-        }
+        let now = match async { store.connection().await?.db().take_job(name, LEASE).await }.await {
+            Ok(JobTurn::Taken(now)) => now,
+            Ok(JobTurn::HeldBack) => {
+                tracing::warn!(
+                    "the job {name:?} is over a week late, and waits a day before it deletes what is old; \
+                     check the database's clock"
+                );
+                continue;
+            }
+            // Requests report a database that is away, so this need not.
+            Ok(JobTurn::NotDue) | Err(_) => continue,
+        };
         let keep = async {
             loop {
                 sleep(LEASE / 3).await;
@@ -45,7 +56,7 @@ async fn repeat<F: Future<Output = Result<(), Error>>>(store: Store, name: &str,
             }
         };
         let result = tokio::select! {
-            result = job(store.clone()) => result,
+            result = job(store.clone(), now) => result,
             never = keep => never,
         };
         if let Err(error) = &result {
@@ -64,9 +75,9 @@ async fn tidy_search(store: Store) {
     }
 }
 
-async fn tidy(store: Store) -> Result<(), Error> {
+async fn tidy(store: Store, now: Timestamp) -> Result<(), Error> {
     let connection = store.connection().await?;
-    connection.db().prune_changes(Timestamp::now() - KEEP_CHANGES).await?;
+    connection.db().prune_changes(now - KEEP_CHANGES).await?;
     connection.db().forget_stale_replies().await?;
     connection.db().forget_expired_sign_ins().await?;
     connection.db().forget_dead_nodes().await

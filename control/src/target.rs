@@ -183,6 +183,8 @@ pub(crate) fn changed_urls<'a>(old: &Target, new: &'a Target) -> Vec<FieldUrl<'a
 }
 
 pub(crate) fn schedule(target: &Target) -> Schedule {
-    let millis = |time: Timestamp| UnixMillis(time.as_millisecond().try_into().unwrap_or(0));
-    Schedule { starts_at: target.starts_at.map(millis), expires_at: target.expires_at.map(millis) }
+    Schedule {
+        starts_at: target.starts_at.map(UnixMillis::from),
+        expires_at: target.expires_at.map(UnixMillis::from),
+    }
 }

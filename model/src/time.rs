@@ -35,3 +35,10 @@ impl UnixMillis {
         self.0.saturating_sub(earlier.0)
     }
 }
+
+/// A time before 1970 becomes 1970.
+impl From<jiff::Timestamp> for UnixMillis {
+    fn from(time: jiff::Timestamp) -> Self {
+        Self(time.as_millisecond().try_into().unwrap_or(0))
+    }
+}

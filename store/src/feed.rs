@@ -290,8 +290,7 @@ fn published<'a>(
 }
 
 fn schedule(starts_at: Option<Timestamp>, expires_at: Option<Timestamp>) -> Schedule {
-    let millis = |time: Timestamp| UnixMillis(time.as_millisecond().try_into().unwrap_or(0));
-    Schedule { starts_at: starts_at.map(millis), expires_at: expires_at.map(millis) }
+    Schedule { starts_at: starts_at.map(UnixMillis::from), expires_at: expires_at.map(UnixMillis::from) }
 }
 
 fn text(row: &Row, column: usize) -> Option<Box<[u8]>> {

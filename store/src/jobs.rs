@@ -2,17 +2,37 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::{Db, Error};
 
+pub enum JobTurn {
+    NotDue,
+    /// With the database's time. Jobs delete by age, so no one node's clock may decide what is old.
+    Taken(Timestamp),
+    /// It was over a week late, as when the database's clock jumps ahead. It waits a day, for that to be mended.
+    HeldBack,
+}
+
 impl Db<'_> {
-    /// Returns whether the job was due. Nobody else then gets it until `lease` is over.
-    pub async fn take_job(self, name: &str, lease: Duration) -> Result<bool, Error> {
+    /// Once it is taken, nobody else gets the job until `lease` is over.
+    pub async fn take_job(self, name: &str, lease: Duration) -> Result<JobTurn, Error> {
+        // No job is put off by two days, so the clock has come back since.
+        let waits = "jobs.due_at > now() AND jobs.due_at < now() + interval '2 days'";
         // The first condition spares a transaction id when the job is not due.
-        let sql = "
-            INSERT INTO jobs (name, due_at) SELECT $1, now() + $2 * interval '1 second'
-            WHERE NOT EXISTS (SELECT FROM jobs WHERE name = $1 AND due_at > now())
-            ON CONFLICT (name) DO UPDATE SET due_at = excluded.due_at, runs = jobs.runs + 1 WHERE jobs.due_at <= now()";
-        Ok(self.run(sql, &[&name, &lease.as_secs().cast_signed()]).await? > 0)
+        let sql = format!(
+            "INSERT INTO jobs (name, due_at) SELECT $1, now() + $2 * interval '1 second'
+             WHERE NOT EXISTS (SELECT FROM jobs WHERE name = $1 AND {waits})
+             ON CONFLICT (name) DO UPDATE SET runs = jobs.runs + 1,
+                 due_at = CASE WHEN jobs.due_at < now() - interval '7 days' THEN now() + interval '1 day' ELSE excluded.due_at END
+             WHERE NOT ({waits})
+             RETURNING now(), due_at > now() + $2 * interval '1 second'"
+        );
+        Ok(match self.maybe(&sql, &[&name, &lease.as_secs().cast_signed()]).await? {
+            None => JobTurn::NotDue,
+            Some(row) if row.get(1) => JobTurn::HeldBack,
+            Some(row) => JobTurn::Taken(row.get(0)),
+        })
     }
 
     pub async fn put_off_job(self, name: &str, wait: Duration) -> Result<(), Error> {

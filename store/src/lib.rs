@@ -48,6 +48,7 @@ pub use error::Error;
 pub use feed::{Backlog, Head, PublishedLink, Reading, Scope};
 pub use history::{Change, Subject};
 pub use idempotency::EarlierRequest;
+pub use jobs::JobTurn;
 pub use keys::{KeyId, KeyRow, KeyScope, NewKey};
 pub use links::{LinkFields, LinkRow, NewLink, Target, Utm};
 pub use nodes::{NodeReport, NodeRow, Served};

@@ -91,10 +91,14 @@ fn clock_that_is_decades_off_loses_no_total_and_no_earlier_detail() {
     server.arguments.push(format!("--database-url={}", postgres.url()));
     server.launch(with_clock(server.home.path()));
     server.add("promo", "https://example.com/");
+    let jobs_done = "SELECT count(*) FROM jobs WHERE due_at > now() + interval '5 minutes'";
     for (number, offset) in (1..).zip(["+0", "+30y", "-50y", "+0"]) {
         set_clock(&server, offset);
         assert_eq!(server.visit("/promo"), "302 https://example.com/");
         wait_for(number, || postgres.sql().total_clicks());
+        wait_for("2", || postgres.sql().run(jobs_done));
+        postgres.sql().run("UPDATE jobs SET due_at = now()");
+        wait_for("2", || postgres.sql().run(jobs_done));
     }
     assert_eq!(
         postgres.sql().run("SELECT count(*) >= 2 FROM clicks WHERE at > now() - interval '1 hour'"),

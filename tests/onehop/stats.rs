@@ -297,8 +297,12 @@ fn old_detail_is_retired_by_one_control_process_and_its_totals_stay() {
     wait_for("{1,1}", || sql.run(settled));
 
     backdate(&sql);
-    sql.run("UPDATE jobs SET due_at = now() WHERE name = 'retire clicks'");
-    wait_for("{2,1}", || sql.run(settled));
+    // As if the database's clock had jumped ahead, and then back.
+    sql.run("UPDATE jobs SET due_at = now() - interval '30 years' WHERE name = 'retire clicks'");
+    wait_until(|| (first.log() + &second.log()).contains("check the database's clock"));
+    assert_eq!(sql.run("SELECT count(*) FROM clicks_20260301"), "1");
+    sql.run("UPDATE jobs SET due_at = now() + interval '30 years' WHERE name = 'retire clicks'");
+    wait_for("{3,1}", || sql.run(settled));
     assert_eq!(sql.run("SELECT to_regclass('clicks_20260301') IS NULL"), "t");
     let day = get(&first, "/urls/promo/stats?from=2026-03-01&to=2026-03-01&by=device");
     assert_eq!((&day["unique"], &day["breakdown"]), (&json!(1), &json!([{"value": "mobile", "human": 1}])));
@@ -306,6 +310,6 @@ fn old_detail_is_retired_by_one_control_process_and_its_totals_stay() {
 
     first.kill();
     sql.run("UPDATE jobs SET due_at = now()");
-    wait_for("{3,2}", || sql.run(settled));
+    wait_for("{4,2}", || sql.run(settled));
     drop(second);
 }

@@ -50,7 +50,7 @@ pub(super) fn time_of(minute: i32) -> Timestamp {
 
 /// The minute that holds `time`, within the years in which a click can be.
 pub(super) fn minute_of(time: Timestamp) -> i32 {
-    UnixMillis(time.as_millisecond().try_into().unwrap_or(0)).minute()
+    UnixMillis::from(time).minute()
 }
 
 pub(super) fn day_of(date: Date) -> i32 {
