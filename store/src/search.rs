@@ -6,6 +6,8 @@
 //! 2. Fetch all matches from the index, with a short timeout. That works if matches are few.
 //! 3. There are many, further back. Ask the index for one window of ids after another, until
 //!    the page is full or the time is up. The page may then be short, and has a cursor.
+//!
+//! The index knows words only by their trigrams. A search for shorter ones repeats the first plan until its time is up.
 
 use std::time::{Duration, Instant};
 
@@ -39,15 +41,18 @@ const ALL_MATCHES_WITHIN: &str = "60ms";
 /// As in the index `links_search`.
 const WINDOW_BITS: u32 = 15;
 const TEXT: &str = r#"(code COLLATE "default" || ' ' || coalesce(title, '') || ' ' || destination)"#;
-/// No further window is started after this.
-const WINDOWS_UNTIL: Duration = Duration::from_millis(130);
+/// No further read or window is started after this.
+const STEPS_UNTIL: Duration = Duration::from_millis(130);
 
 impl Connection {
     pub async fn search_links(&mut self, search: &Search<'_>, page: Page) -> Result<Found, Error> {
         let mut walk = Walk::new(search, page);
         let mut is_over = walk.read_directly(self.db()).await?;
+        while !search.suits_index() && !is_over && !walk.is_full() && walk.has_time() {
+            is_over = walk.read_directly(self.db()).await?;
+        }
         for by_window in [false, true] {
-            if is_over || walk.is_full() {
+            if !search.suits_index() || is_over || walk.is_full() {
                 break;
             }
             let transaction = self.transaction().await?;
@@ -80,6 +85,19 @@ impl Db<'_> {
     }
 }
 
+impl Search<'_> {
+    fn suits_index(&self) -> bool {
+        self.tag.is_some()
+            || self.is_deleted
+            || self.words.is_empty()
+            || self.words.iter().any(|word| has_trigram(word))
+    }
+}
+
+fn has_trigram(word: &str) -> bool {
+    word.split(|letter: char| !letter.is_alphanumeric()).any(|run| run.chars().count() >= 3)
+}
+
 /// One page in the making.
 struct Walk<'a> {
     search: &'a Search<'a>,
@@ -108,6 +126,10 @@ impl<'a> Walk<'a> {
         self.ids.len() >= self.wanted
     }
 
+    fn has_time(&self) -> bool {
+        self.started_at.elapsed() < STEPS_UNTIL
+    }
+
     /// Returns whether it reached the account's oldest link.
     async fn read_directly(&mut self, db: Db<'_>) -> Result<bool, Error> {
         let sql = format!(
@@ -116,7 +138,7 @@ impl<'a> Walk<'a> {
             self.conditions()
         );
         let row = self.query(db, &sql).await?;
-        self.ids = row.get(0);
+        self.ids.extend(row.get::<_, Vec<i64>>(0));
         let first_unread: Option<i64> = row.get(1);
         self.below = first_unread.map_or(0, |id| id + 1);
         Ok(first_unread.is_none())
@@ -150,7 +172,7 @@ impl<'a> Walk<'a> {
                 return Ok(false);
             }
             self.below = window << WINDOW_BITS;
-            if self.is_full() || self.started_at.elapsed() > WINDOWS_UNTIL {
+            if self.is_full() || !self.has_time() {
                 return Ok(false);
             }
         }
@@ -166,7 +188,11 @@ impl<'a> Walk<'a> {
         let mut conditions = vec![deleted.to_owned()];
         conditions.extend(tag.map(|_| "tags @> ARRAY[$4]".to_owned()));
         conditions.extend(domain.map(|domain| format!("domain_id + 0 = {}", domain.0)));
-        conditions.extend((1..=self.patterns.len()).map(|word| format!("{TEXT} ILIKE $5[{word}]")));
+        for (number, word) in (1..).zip(&self.search.words) {
+            // For a word with no trigram, Postgres would read the whole index, deaf to any timeout.
+            let hidden = if has_trigram(word) { "" } else { " || ''" };
+            conditions.push(format!("{TEXT}{hidden} ILIKE $5[{number}]"));
+        }
         conditions.join(" AND ")
     }
 

@@ -69,6 +69,8 @@ fn pages_of_a_search_hold_every_match_once_however_far_apart() {
         let rare = codes((1..=12_000).step_by(997).collect());
         assert_eq!(found(&server, &format!("q=rare&limit={limit}")), rare);
         assert_eq!(found(&server, &format!("q=ar&limit={limit}")), rare);
+        assert_eq!(found(&server, &format!("q=ar+example&limit={limit}")), rare);
+        assert_eq!(found(&server, &format!("q=ar&tag=early&limit={limit}")), "c1");
         assert_eq!(found(&server, &format!("tag=early&limit={limit}")), codes((1..40).collect()));
     }
 }
