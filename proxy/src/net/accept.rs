@@ -23,13 +23,15 @@ use crate::Event;
 
 /// After this many, the worker's other connections get their turn.
 const ACCEPTS_AT_ONCE: usize = 16;
+/// After a connection came alone, so many more are taken singly, which saves the call that asks how many wait.
+const ASSUMED_ALONE: u8 = 7;
 /// A handshake costs as much as dozens of redirects, which would all wait behind a run of them.
 const HANDSHAKES_AT_ONCE: usize = 1;
 /// Time for descriptors or memory to come free. Retrying at once would spin.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(5);
 
 pub(super) async fn run(worker: Rc<Worker>, listener: TcpListener, tls: Option<Arc<ServerConfig>>) {
-    let mut turn = Turn::default();
+    let (mut turn, mut alone) = (Turn::default(), 0);
     loop {
         let ready = worker.turns.wait(&mut turn, pin!(listener.readable(false))).await;
         if worker.is_retiring.get() {
@@ -37,8 +39,16 @@ pub(super) async fn run(worker: Rc<Worker>, listener: TcpListener, tls: Option<A
         }
         let count = match tls {
             Some(_) => HANDSHAKES_AT_ONCE,
-            // Where the kernel does not tell, accepting goes on until it fails.
-            None => socket::queued(listener.as_raw_fd()).unwrap_or(usize::MAX).min(ACCEPTS_AT_ONCE),
+            None if alone > 0 => {
+                alone -= 1;
+                1
+            }
+            None => {
+                // Where the kernel does not tell, accepting goes on until it fails.
+                let queued = socket::queued(listener.as_raw_fd()).unwrap_or(usize::MAX);
+                alone = if queued == 1 { ASSUMED_ALONE } else { 0 };
+                queued.min(ACCEPTS_AT_ONCE)
+            }
         };
         let failure =
             ready.and_then(|()| (0..count).try_for_each(|_| accept(&worker, &listener, tls.as_ref())));
