@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::client::Resumption;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
@@ -19,13 +20,17 @@ const HOST: &str = "go.example.com";
 impl Identity {
     /// ECDSA with P-256, as onehop gets by ACME.
     pub fn new_in(folder: &Path) -> Result<Self> {
-        let (made, file) =
-            (rcgen::generate_simple_self_signed([HOST.into()])?, folder.join("certificate.pem"));
-        std::fs::write(&file, made.cert.pem() + &made.signing_key.serialize_pem())?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let certificate = CertificateParams::new([HOST.into()])?.self_signed(&key)?;
+        let file = folder.join("certificate.pem");
+        std::fs::write(&file, certificate.pem() + &key.serialize_pem())?;
         let mut roots = RootCertStore::empty();
-        roots.add(made.cert.der().clone())?;
+        roots.add(certificate.der().clone())?;
         #[allow(deprecated, reason = "it is the one that onehop uses")]
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let mut provider = rustls::crypto::ring::default_provider();
+        // As browsers do. rustls would offer P-384 first, which costs every server many times as much.
+        provider.kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+        let builder = ClientConfig::builder_with_provider(provider.into());
         let builder = builder.with_protocol_versions(&[&rustls::version::TLS13])?;
         let mut client = builder.with_root_certificates(roots).with_no_client_auth();
         client.resumption = Resumption::disabled();

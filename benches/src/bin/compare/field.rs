@@ -132,17 +132,24 @@ impl Field {
 
     /// Runs one round over all of the server's links. When it returns, the server has nothing left to do.
     pub(crate) fn round(&self, server: Server, load: Load) -> Result<Round> {
-        self.round_then(server, load, || {})
+        self.round_with(server, load, &[], || {})
     }
 
-    /// Like `round`, and calls `load_ended` before it waits for the clicks to be stored.
-    pub(crate) fn round_then(&self, server: Server, load: Load, load_ended: impl FnOnce()) -> Result<Round> {
+    /// Like `round`. The cores in `awake` do not sleep during the load, and `load_ended` is
+    /// called before the wait for the clicks to be stored.
+    pub(crate) fn round_with(
+        &self,
+        server: Server,
+        load: Load,
+        awake: &[usize],
+        load_ended: impl FnOnce(),
+    ) -> Result<Round> {
         let links = if server == Server::Large { self.large_links } else { self.links };
         let behind = |onehop: &Onehop| (onehop.process().cpu(), onehop.process().descendants_cpu());
         let onehop = self.as_onehop(server);
         let (behind_before, before) = (onehop.map(behind), self.cpu(server)?);
-        let outcome =
-            Load { links, ..load }.run(self.address(server), &self.cores.load).context(server.name())?;
+        let run = || Load { links, ..load }.run(self.address(server), &self.cores.load);
+        let outcome = machine::keeping_awake(awake, run).context(server.name())?;
         let cpu = self.cpu(server)? - before;
         load_ended();
         onehop.map(Onehop::wait_for_clicks).transpose()?;

@@ -1,5 +1,6 @@
 //! HTTPS: the CPU of a click with a full handshake, and what a burst of those does to established connections.
 
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -40,9 +41,14 @@ pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -
         );
         field.onehop.wait_for_clicks()?;
 
+        let visitors = (0..ESTABLISHED * field.cores.server.len()).map(|_| {
+            let mut visitor = Visitor::connect_tls(address, &field.identity)?;
+            visitor.click(0).map(|()| visitor)
+        });
+        let visitors = visitors.collect::<Result<_>>()?;
         let (clicks, latency_ns) = machine::keeping_awake(&cores, || {
             thread::scope(|scope| {
-                let established = scope.spawn(|| steady(field, address, links, time));
+                let established = scope.spawn(|| steady(field, visitors, links, time));
                 (burst(field, address, links, time), established.join().expect("a load thread panicked"))
             })
         });
@@ -73,16 +79,15 @@ fn burst(field: &Field, address: SocketAddr, links: u64, time: Duration) -> Resu
 }
 
 /// Clicks at a fixed rate on open connections. Latency counts from when each was due.
-fn steady(field: &Field, address: SocketAddr, links: u64, time: Duration) -> Result<Histogram<u64>> {
+fn steady(
+    field: &Field,
+    mut visitors: Vec<Visitor<impl Read + Write>>,
+    links: u64,
+    time: Duration,
+) -> Result<Histogram<u64>> {
     pin(field.cores.load[0])?;
     machine::run_at_once();
     let (mut latency_ns, end) = (Histogram::new(3)?, Instant::now() + time);
-    let mut visitors = Vec::new();
-    for _ in 0..ESTABLISHED * field.cores.server.len() {
-        let mut visitor = Visitor::connect_tls(address, &field.identity)?;
-        visitor.click(0)?;
-        visitors.push(visitor);
-    }
     let (mut due, count) = (Instant::now(), visitors.len());
     for turn in 0.. {
         thread::sleep(due.saturating_duration_since(Instant::now()));

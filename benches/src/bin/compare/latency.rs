@@ -20,10 +20,6 @@ const LINKS_PER_BATCH: u64 = 20;
 
 pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -> Result<()> {
     let cores = [&field.cores.server[..], &field.cores.load].concat();
-    machine::keeping_awake(&cores, || at_each_rate(field, options, figures))
-}
-
-fn at_each_rate(field: &Field, options: &Options, figures: &mut Figures) -> Result<()> {
     for rate in RATES {
         eprintln!("Latency at {rate} requests/s");
         let load = Load {
@@ -42,7 +38,7 @@ fn at_each_rate(field: &Field, options: &Options, figures: &mut Figures) -> Resu
                     figures.add(Measure::Latency { rate, busy, per_mille }, server, nanoseconds as f64 / 1e3);
                 }
             };
-            note(field.round(server, load)?, false);
+            note(field.round_with(server, load, &cores, || {})?, false);
             if server == Server::Onehop {
                 let (round, created) = while_creating(field, load)?;
                 note(round, true);
@@ -63,7 +59,10 @@ fn while_creating(field: &Field, load: Load) -> Result<(Round, u64)> {
             machine::run_when_idle(nix::unistd::gettid().as_raw().cast_unsigned());
             create_until(&api, &stop)
         });
-        let round = field.round_then(Server::Onehop, load, || stop.store(true, Relaxed));
+        // Keeping a background core awake would starve the creations.
+        let mut awake = [&field.cores.server[..], &field.cores.load].concat();
+        awake.retain(|core| !field.cores.background.contains(core));
+        let round = field.round_with(Server::Onehop, load, &awake, || stop.store(true, Relaxed));
         stop.store(true, Relaxed);
         Ok((round?, creating.join().expect("the creating thread panicked")?))
     })
