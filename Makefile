@@ -5,7 +5,7 @@ OPERATIONS_NEED := $(NEED) pebble chromium certutil=libnss3-tools faketime promt
 CLUSTER_NEED := $(NEED) curl haproxy clickhouse-server setpriv=util-linux
 SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$')
 
-.PHONY: run install test test-chdb faults fuzz lint bench bench-micro bench-service bench-clicks bench-scale bench-failover demo cluster
+.PHONY: run install test test-tools lint-tools test-chdb faults fuzz lint bench bench-micro bench-service bench-clicks bench-scale bench-failover demo cluster
 
 # Starts everything on this machine. Flags for `onehop up` go in ARGS.
 run: install
@@ -16,12 +16,17 @@ install:
 	@$(NEED)
 	cargo install --locked --force --path . --target-dir target
 
-test: tests/browser/node_modules
+test: test-tools
+	cargo test --locked --workspace --tests
+	node --test tests/browser/*.test.js
+
+test-tools: tests/browser/node_modules
 	@$(NEED) curl openssl jq zbarimg=zbar-tools
 	@$(OPERATIONS_NEED)
 	@$(CLUSTER_NEED) pgbouncer
-	cargo test --locked --workspace
-	node --test tests/browser/*.test.js
+
+lint-tools: tests/browser/node_modules target/python/bin/ruff
+	@$(NEED) shellcheck luacheck=lua-check
 
 tests/browser/node_modules: tests/browser/package-lock.json
 	@$(NEED) node=nodejs npm
@@ -55,8 +60,7 @@ fuzz:
 	@$(NEED) c++=build-essential
 	fuzz/run $(FUZZ_SECONDS) $(ARGS)
 
-lint: tests/browser/node_modules target/python/bin/ruff
-	@$(NEED) shellcheck luacheck=lua-check
+lint: lint-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
