@@ -86,7 +86,7 @@ bench-micro:
 	@$(NEED)
 	cargo bench --locked --package onehop-bench --bench micro -- $(ARGS)
 
-# Runs one of the long benchmarks, whose figures are in docs/. Its flags go in ARGS.
+# Runs one of the long benchmarks. Its flags go in ARGS.
 bench-service bench-clicks bench-scale bench-failover:
 	@$(BENCH_NEED)
 	@$(CLUSTER_NEED)

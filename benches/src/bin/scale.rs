@@ -1,4 +1,4 @@
-//! What a view costs as it grows. `docs/scaling.md` gives the method.
+//! What a view costs as it grows.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! Stores and queries clicks, in Postgres and in ClickHouse. `docs/analytics.md` gives the method.
+//! Stores and queries clicks, in Postgres and in ClickHouse.
 
 mod history;
 mod ingest;
