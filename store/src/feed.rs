@@ -100,10 +100,11 @@ impl Reading<'_> {
         scope: Scope,
         mut take: impl FnMut(PublishedLink<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
+        // Postgres sends a null far faster than a value, so a null stands for the usual one.
         let sql = format!(
-            "COPY (SELECT domain_id, code, deleted_at IS NOT NULL OR blocked_reason IS NOT NULL, id, account_id,
-                          campaign_id, destination, fallback_url, starts_at, expires_at, redirect_status,
-                          forward_query, ref, fields
+            "COPY (SELECT domain_id, code, nullif(deleted_at IS NOT NULL OR blocked_reason IS NOT NULL, false),
+                          id, account_id, campaign_id, destination, fallback_url, starts_at, expires_at,
+                          nullif(redirect_status, 302), nullif(forward_query, false), ref, fields
                    FROM links {}) TO STDOUT (FORMAT binary)",
             filter("links", scope)
         );
@@ -275,7 +276,7 @@ fn published<'a>(
     Ok(PublishedLink {
         values,
         key: Key { domain: DomainId(row.try_get(0)?), code: row.try_get::<&str>(1)?.as_bytes() },
-        is_gone: row.try_get(2)?,
+        is_gone: row.try_get::<Option<_>>(2)?.unwrap_or(false),
         link: Link {
             id: LinkId(row.try_get(3)?),
             account: AccountId(row.try_get(4)?),
@@ -283,8 +284,9 @@ fn published<'a>(
             destination,
             fallback: row.try_get::<Option<&str>>(7)?.map(str::as_bytes),
             schedule: schedule(row.try_get(8)?, row.try_get(9)?),
-            status: RedirectStatus::from_number(row.try_get::<i16>(10)?.into()).unwrap_or_default(),
-            forward_query: row.try_get(11)?,
+            status: RedirectStatus::from_number(row.try_get::<Option<i16>>(10)?.unwrap_or(302).into())
+                .unwrap_or_default(),
+            forward_query: row.try_get::<Option<_>>(11)?.unwrap_or(false),
         },
     })
 }
