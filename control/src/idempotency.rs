@@ -59,17 +59,48 @@ impl Once {
         account: AccountId,
         create: impl Future<Output = Result<T, Problem>>,
     ) -> Result<T, Problem> {
-        let Some((key, request)) = &self.0 else { return create.await };
-        let broken =
-            |error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("a kept answer: {error}"));
-        match db.claim_request(account, key, request.as_ref()).await? {
-            Some(earlier) if earlier.is_same => serde_json::from_str(&earlier.reply).map_err(broken),
-            Some(_) => Err(Problem::invalid(HEADER, "was used for another request in the last 24 hours")),
-            None => {
-                let created = create.await?;
-                db.keep_reply(account, key, &serde_json::to_string(&created).map_err(broken)?).await?;
-                Ok(created)
-            }
+        if let Some(earlier) = self.claim(db, account).await? {
+            return earlier;
         }
+        let created = create.await?;
+        self.settle(db, account, Some(&created)).await.map(|()| created)
     }
+
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.0.as_ref().map(|(key, _)| key.as_str())
+    }
+
+    /// Returns the answer, if the key has been used. If not, `settle` must follow in the same transaction.
+    pub(crate) async fn claim<T: DeserializeOwned>(
+        &self,
+        db: Db<'_>,
+        account: AccountId,
+    ) -> Result<Option<Result<T, Problem>>, Problem> {
+        let Some((key, request)) = &self.0 else { return Ok(None) };
+        Ok(db.claim_request(account, key, request.as_ref()).await?.map(|earlier| match earlier.is_same {
+            true => serde_json::from_str(&earlier.reply).map_err(broken),
+            false => Err(Problem::invalid(HEADER, "was used for another request in the last 24 hours")),
+        }))
+    }
+
+    /// Keeps the answer, or frees the key if nothing was `created`.
+    pub(crate) async fn settle(
+        &self,
+        db: Db<'_>,
+        account: AccountId,
+        created: Option<&impl Serialize>,
+    ) -> Result<(), Problem> {
+        let Some(key) = self.key() else { return Ok(()) };
+        match created {
+            Some(created) => {
+                db.keep_reply(account, key, &serde_json::to_string(created).map_err(broken)?).await?
+            }
+            None => db.release_request(account, key).await?,
+        }
+        Ok(())
+    }
+}
+
+fn broken(error: serde_json::Error) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("a kept answer: {error}"))
 }

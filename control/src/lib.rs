@@ -67,6 +67,7 @@ struct Api {
     store: Store,
     settings: Settings,
     live: live::Watcher,
+    creations: links::together::Queues,
     rates: limits::Rates,
     /// Apart, so that an open tab cannot starve the account's programs.
     page_rates: limits::Rates,
@@ -86,8 +87,8 @@ pub fn router(store: Store, settings: Settings) -> Router {
     let stall =
         axum::middleware::from_fn_with_state(stall::Watch::new(store.clone()), stall::give_up_when_frozen);
     let uploads = files::Uploads::new(settings.upload_folder.clone());
-    let (rates, page_rates) = Default::default();
-    let api = Arc::new(Api { live, store, settings, uploads, rates, page_rates });
+    let (creations, rates, page_rates) = Default::default();
+    let api = Arc::new(Api { live, creations, store, settings, uploads, rates, page_rates });
     let routes = links::routes()
         .merge(campaigns::routes())
         .merge(transfer::routes())

@@ -37,6 +37,11 @@ impl Db<'_> {
         self.run(sql, &[&account.0, &key, &reply]).await.map(drop)
     }
 
+    pub async fn release_request(self, account: AccountId, key: &str) -> Result<(), Error> {
+        let sql = "DELETE FROM idempotent_replies WHERE account_id = $1 AND key = $2";
+        self.run(sql, &[&account.0, &key]).await.map(drop)
+    }
+
     pub async fn forget_stale_replies(self) -> Result<(), Error> {
         self.run(&format!("DELETE FROM idempotent_replies WHERE {IS_STALE}"), &[]).await.map(drop)
     }

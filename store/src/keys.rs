@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use crate::query::{Page, Param};
 use crate::{AccountRow, Db, Error, accounts};
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct KeyId(pub i32);
 
 /// Each may do all that those before it may.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Server, each};
+use crate::harness::{Server, each, wait_for};
 
 const URL: &str = "https://example.com/";
 
@@ -84,6 +84,49 @@ fn repeated_request_with_an_idempotency_key_creates_once() {
 
     server.sql().run("UPDATE idempotent_replies SET created_at = now() - interval '25 hours'");
     assert_ne!(post(&key, "/urls", "k1", wish.clone()).json["code"], codes[0].1);
+}
+
+#[test]
+fn simultaneous_creations_share_commits_and_each_gets_its_own_answer() {
+    let server = Server::up();
+    let (_, key) = server.account(json!({"name": "Sender"}));
+    let post = |n: u32, alias: &str, url: &str| {
+        let (bearer, once) = (format!("Bearer {key}"), format!("k{}", n * 7 % 40));
+        let headers = [("Authorization", &*bearer), ("Idempotency-Key", &once)];
+        let wish = json!({"alias": alias, "original_url": url}).to_string();
+        server.request("POST", "/api/v1/urls", &headers[..1 + n as usize % 2], wish.as_bytes())
+    };
+    server.add("taken", URL);
+    let visit = |n: u32| {
+        let (alias, url) = (format!("own{n}"), format!("{URL}{n}"));
+        match n % 5 {
+            0 => post(n, "taken", &url).assert_problem(409, "taken"),
+            1 => post(n, &alias, "nonsense").assert_problem(422, "original_url"),
+            _ => {}
+        }
+        let link = post(n, &alias, &url).json;
+        assert_eq!([&link["code"], &link["live"]], [&json!(alias), &json!(true)]);
+        assert_eq!(server.visit(&format!("/{alias}")), format!("302 {url}"));
+        assert_eq!(post(n, &alias, &url).status, if n % 2 == 1 { 201 } else { 409 });
+    };
+    std::thread::scope(|scope| (0..40).for_each(|n| drop(scope.spawn(move || visit(n)))));
+    let sql = "SELECT count(*) = 40 AND count(DISTINCT xmin::text) < 40 FROM links WHERE code LIKE 'own%'";
+    assert_eq!(server.sql().run(sql), "t");
+    assert_eq!(server.sql().run("SELECT sum(links) FROM link_usage WHERE account_id = 2"), "40");
+}
+
+#[test]
+fn creation_that_waits_for_a_lock_holds_up_no_later_one() {
+    let server = Server::up();
+    let (holder, sql) = (server.sql(), server.sql());
+    holder.run(&format!("BEGIN; INSERT INTO links (code, destination) VALUES ('held', '{URL}')"));
+    std::thread::scope(|scope| {
+        let held = scope.spawn(|| server.api("POST /urls", json!({"alias": "held", "original_url": URL})));
+        wait_for("1", || sql.run("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid'"));
+        server.add("later", URL);
+        holder.run("ROLLBACK");
+        assert_eq!(held.join().unwrap().status, 201);
+    });
 }
 
 #[test]

@@ -10,17 +10,17 @@ use onehop_store::{Db, LinkRow};
 use serde::{Deserialize, Serialize};
 
 use super::wish::{LinkWish, Planned, Rules};
-use super::{Link, Surroundings};
+use super::{Link, Surroundings, together};
 use crate::auth::{Caller, Writer};
 use crate::domains::Domains;
-use crate::idempotency::{IdempotencyKey, Once, Repeatable};
+use crate::idempotency::{IdempotencyKey, Repeatable};
 use crate::screen::Screen;
 use crate::{Api, App, Lifetime, Problem, extract, limits, target};
 
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Created {
     pub(crate) link: Link,
-    is_reused: bool,
+    pub(super) is_reused: bool,
 }
 
 /// A generated code is taken at most once in 10,000 draws, so this many failures mean a fault.
@@ -38,18 +38,9 @@ pub(super) async fn create_link(
     caller: Writer,
     Repeatable(once, body): Repeatable,
 ) -> Result<(StatusCode, Json<Link>), Problem> {
-    let Created { link, is_reused } = one(&api, &caller, &once, extract::parse_object(&body)?).await?;
+    let Created { link, is_reused } =
+        together::create(&api, &caller, once, extract::parse_object(&body)?).await?;
     Ok((if is_reused { StatusCode::OK } else { StatusCode::CREATED }, Json(link)))
-}
-
-pub(crate) async fn one(api: &Api, caller: &Writer, once: &Once, wish: LinkWish) -> Result<Created, Problem> {
-    let create = async |db: Db<'_>| {
-        once.run(db, caller.account.id, async { many(api, db, caller, vec![Ok(wish)]).await?.swap_remove(0) })
-            .await
-    };
-    let (mut created, live) = api.live.write(caller.key.id, create).await?;
-    created.link.live = Some(live);
-    Ok(created)
 }
 
 /// Creates all that can be, and answers for each wish in its place.

@@ -7,6 +7,7 @@ pub(crate) mod qr;
 pub(crate) mod read;
 mod shown;
 mod surroundings;
+pub(crate) mod together;
 pub(crate) mod wish;
 
 use axum::extract::FromRequestParts;

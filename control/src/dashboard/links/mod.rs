@@ -14,7 +14,7 @@ use super::text::{count, segment, word};
 use super::viewer::{Viewer, address};
 use super::{Answer, both, history};
 use crate::idempotency::Once;
-use crate::links::{InPath, Link, LinkState, create, qr, read};
+use crate::links::{InPath, Link, LinkState, qr, read, together};
 use crate::{App, Problem, stats};
 
 pub(super) fn routes() -> Router<App> {
@@ -79,7 +79,7 @@ async fn list(viewer: Viewer) -> Answer {
     let mut form = fields::creation(&viewer).await?;
     if let Some(wish) = form.wish()
         && let Some(created) =
-            form.accept(create::one(&viewer.api, &viewer.scoped()?, &Once::default(), wish.0).await)
+            form.accept(together::create(&viewer.api, &viewer.scoped()?, Once::default(), wish.0).await)
     {
         return viewer.done_live("The link is ready.", created.link.live, &created.link.href(""));
     }
