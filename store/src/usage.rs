@@ -37,8 +37,9 @@ impl Db<'_> {
 
     /// About how many codes of a domain are taken, found without counting them.
     pub async fn codes_taken(self, domain: DomainId) -> Result<u64, Error> {
+        // `max(id)` would step over every row of an upload that has not committed yet.
         let sql = "
-            SELECT coalesce(CASE WHEN $1 = 1 THEN (SELECT max(id) FROM links) ELSE (
+            SELECT coalesce(CASE WHEN $1 = 1 THEN (SELECT last_value FROM links_id_seq) ELSE (
                 SELECT sum(links)::bigint FROM link_usage
                 WHERE account_id = (SELECT account_id FROM domains WHERE id = $1) AND domain_id = $1
             ) END, 0)";

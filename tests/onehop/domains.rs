@@ -68,6 +68,23 @@ fn domain_chooses_its_codes_length_alphabet_and_case() {
 }
 
 #[test]
+fn codes_grow_with_links_that_are_not_committed_yet() {
+    let server = Server::up();
+    server.ok("PATCH /domains/default", json!({"code_length": 4}));
+    let length = || {
+        let link = server.ok("POST /urls", json!({"original_url": "https://example.com/"}));
+        link["code"].as_str().unwrap().len()
+    };
+    assert_eq!(length(), 4);
+    let upload = server.sql();
+    upload.run(
+        "BEGIN; INSERT INTO links (code, destination)
+         SELECT 'n/' || n, 'https://example.com/' FROM generate_series(1, 1500) AS n",
+    );
+    assert_eq!(length(), 5);
+}
+
+#[test]
 fn own_short_domains_are_refused_as_destinations() {
     let server = Server::start(&["up", "--public-url=http://s.example:8080"]);
     server.ok("POST /domains", json!({"host": "go.example"}));
