@@ -33,7 +33,7 @@ pub fn destination(number: u64) -> String {
 }
 
 #[inline]
-pub fn is_destination(number: u64, url: &[u8]) -> bool {
+pub(crate) fn is_destination(number: u64, url: &[u8]) -> bool {
     url.strip_prefix(BEFORE_NUMBER.as_bytes()).and_then(|rest| rest.strip_suffix(AFTER_NUMBER.as_bytes()))
         == Some(itoa::Buffer::new().format(number).as_bytes())
 }

@@ -40,6 +40,9 @@ struct Connection {
 
 /// How long after its end a round waits for the last answers.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The open loop's requests fall due together at each tick. A timer for each one would
+/// take the load's whole core, and leave nothing to the work that shares it.
+const TICK_US: u64 = 250;
 
 impl<'a> Client<'a> {
     pub(super) fn new(load: &'a Load, server: SocketAddr) -> Result<Self> {
@@ -98,7 +101,9 @@ impl<'a> Client<'a> {
 
     fn open_loop(&mut self, per_second: u64) -> Result<()> {
         let (start, total) = (Instant::now(), (self.load.time.as_secs_f64() * per_second as f64) as u64);
-        let due = |request: u64| start + Duration::from_nanos(request * 1_000_000_000 / per_second);
+        let due = |request: u64| {
+            start + Duration::from_micros(request * 1_000_000 / per_second / TICK_US * TICK_US)
+        };
         let mut next = 0;
         while next < total || self.answered < self.sent {
             let now = Instant::now();

@@ -30,7 +30,7 @@ pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -
             time: options.round_time(),
             max_requests: u64::MAX,
         };
-        for server in interleaved(&RIVALS, options.rounds() * 3) {
+        for server in interleaved(&RIVALS, options.rounds() * if options.quick { 1 } else { 3 }) {
             wait_until("the next round", || Ok(true))?;
             let mut note = |round: Round, busy| {
                 for per_mille in PER_MILLES {

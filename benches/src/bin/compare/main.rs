@@ -36,7 +36,7 @@ struct Options {
     /// The links of a second onehop, or 0 for none [default: ten times --links]
     #[arg(long, value_name = "LINKS", value_parser = clap::value_parser!(u64).range(..1 << 31))]
     large_links: Option<u64>,
-    /// Latency gets three times as many [default: 11; 3 with --quick]
+    /// Without --quick, latency gets three times as many [default: 11; 3 with --quick]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
     /// The length of a round [default: 400; 200 with --quick]
