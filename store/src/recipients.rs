@@ -80,8 +80,9 @@ impl Db<'_> {
 
     /// The places in `refs` of those who were erased.
     pub async fn erased_recipients(self, campaign: CampaignId, refs: Vec<&str>) -> Result<Vec<usize>, Error> {
-        let sql = "SELECT min(ref) < $2 FROM links WHERE campaign_id = $1";
-        if self.one(sql, &[&campaign.0, &AFTER_ERASED]).await?.get::<_, Option<_>>(0) != Some(true) {
+        // For `min`, a planner that believes the campaign to be empty reads all of it.
+        let first = self.maybe(&format!("SELECT ref {NEXT}"), &[&campaign.0, &"", &1_i64]).await?;
+        if first.is_none_or(|row| row.get::<_, &str>(0) > AFTER_ERASED) {
             return Ok(Vec::new());
         }
         let sql = format!(

@@ -184,6 +184,28 @@ fn upload_that_is_killed_midway_can_be_sent_again() {
 }
 
 #[test]
+fn upload_does_not_read_earlier_recipients_when_the_planner_knows_of_none() {
+    let postgres = Postgres::new();
+    let mut server =
+        Server::start(&["up", "--public-url=https://s.example", "--database-url", &postgres.url()]);
+    server.ok("POST /campaigns", json!({"name": "x", "original_url": TEMPLATE}));
+    let sql = postgres.sql();
+    sql.run(
+        "ALTER TABLE links SET (autovacuum_enabled = false);
+         INSERT INTO links (code, destination) SELECT 'c' || n, 'https://example.com/' FROM generate_series(1, 1000) AS n;
+         ANALYZE links",
+    );
+    paths(&server, "", &numbered(2000));
+    paths(&server, "", "ref,first_name\nlast,x\n");
+
+    // A backend reports what it has read when it ends.
+    server.kill();
+    wait_for("0", || sql.run("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'onehop'"));
+    let read = "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'links_by_recipient'";
+    assert_eq!(sql.run(read), "1");
+}
+
+#[test]
 fn blast_is_run_from_the_command_line() {
     let server = Server::start(&["up", "--public-url=https://s.example"]);
     let (cli, file) =
