@@ -6,9 +6,10 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use futures_util::TryStreamExt;
 use jiff::civil::Date;
 use onehop_model::{AccountId, LinkId};
-use tokio_postgres::Row;
+use tokio_postgres::{Row, RowStream};
 
 use super::calendar::{date_of, day_of};
 use super::counts::{Breakdown, ClickCounts, add_to, commonest};
@@ -16,7 +17,7 @@ use super::detail::Detail;
 use super::spans::{DAY, Span};
 use super::state::State;
 use super::tally::Tally;
-use crate::query::{Param, column};
+use crate::query::{Param, column, typed};
 use crate::{Db, Error};
 
 /// Whose clicks a roll-up counts.
@@ -75,6 +76,12 @@ impl Owner {
 
     pub(super) fn link(link: LinkId) -> Self {
         Self { kind: 3, id: link.0 }
+    }
+}
+
+impl Selection {
+    fn is_empty(&self) -> bool {
+        self.owners.is_empty() || self.spans.is_empty()
     }
 }
 
@@ -206,14 +213,19 @@ impl Db<'_> {
         names: &[&str],
         breakdowns: &mut [Breakdown],
     ) -> Result<(), Error> {
-        let sql = format!(
-            "SELECT array_position($6, dimension.key), share.key, sum(share.value::bigint)::bigint
-             FROM {SELECTED}, LATERAL (SELECT * FROM json_each(breakdowns) WHERE key = ANY($6) OFFSET 0) AS dimension,
-                 json_each_text(dimension.value) AS share
-             GROUP BY dimension.key, share.key"
-        );
-        for row in self.select(&sql, selection, &[&names.to_vec()]).await? {
-            add_to(&mut breakdowns[row.get::<_, i32>(0) as usize - 1], row.get(1), row.get(2));
+        if selection.is_empty() {
+            return Ok(());
+        }
+        // Postgres needs several times as long to take the JSON apart.
+        let sql = format!("SELECT breakdowns::text FROM {SELECTED}");
+        let mut rows = std::pin::pin!(self.stream(&sql, selection, &[]).await?);
+        while let Some(row) = rows.try_next().await? {
+            let stored: Breakdowns = serde_json::from_str(row.get(0)).map_err(damaged)?;
+            for (name, breakdown) in names.iter().zip(&mut *breakdowns) {
+                for (value, count) in stored.get(*name).into_iter().flatten() {
+                    add_to(breakdown, value, *count);
+                }
+            }
         }
         Ok(())
     }
@@ -231,15 +243,19 @@ impl Db<'_> {
         Ok(self.select(&sql, selection, &[]).await?.iter().map(|row| row.get(0)).collect())
     }
 
-    async fn select(
+    async fn select(self, sql: &str, selection: &Selection, more: &[&dyn Param]) -> Result<Vec<Row>, Error> {
+        if selection.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.stream(sql, selection, more).await?.try_collect().await?)
+    }
+
+    async fn stream(
         self,
         sql: &str,
         Selection { owners, spans }: &Selection,
         more: &[&dyn Param],
-    ) -> Result<Vec<Row>, Error> {
-        if owners.is_empty() || spans.is_empty() {
-            return Ok(Vec::new());
-        }
+    ) -> Result<RowStream, Error> {
         let values: &[&dyn Param] = &[
             &column(owners, |owner| owner.kind),
             &column(owners, |owner| owner.id),
@@ -247,7 +263,7 @@ impl Db<'_> {
             &column(spans, |span| span.since),
             &column(spans, |span| span.until),
         ];
-        self.all(sql, &[values, more].concat()).await
+        Ok(self.0.query_typed_raw(sql, typed(&[values, more].concat())).await?)
     }
 }
 

@@ -51,9 +51,12 @@ impl Store {
                 sources = db.sources_of(&candidates, state.retired_before).await?;
             }
         }
-        if !is_exact {
+        let quiet = column(&sources.quiet, |link| link.id);
+        if !is_exact && period.from.is_none() && period.to.is_none() {
+            let busy = column(&sources.rolled_up, |link| LinkId(link.id));
+            humans.extend(db.humans_ever(&[busy, quiet].concat()).await?);
+        } else if !is_exact {
             let detail = self.detail(db, state)?;
-            let quiet = column(&sources.quiet, |link| link.id);
             let mut parts = detail.humans_by_link(&quiet, sources.snapped(range.clone())).await?;
             for selection in sources.select(&[range.start, range.end]) {
                 parts.extend(db.rolled_up_humans(&selection).await?);

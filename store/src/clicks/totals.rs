@@ -62,6 +62,12 @@ impl Db<'_> {
         Ok(())
     }
 
+    pub(super) async fn humans_ever(self, links: &[LinkId]) -> Result<Vec<(i64, i64)>, Error> {
+        let sql = "SELECT link_id, human FROM link_totals WHERE link_id = ANY($1)";
+        let rows = self.all(sql, &[&column(links, |link| link.0)]).await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+    }
+
     /// With how many of the unclassified clicks were imported.
     pub(super) async fn link_totals(self, link: LinkId) -> Result<(ClickCounts, i64), Error> {
         let sql = "SELECT human, preview, bot, total - human - preview - bot, imported FROM link_totals WHERE link_id = $1";
