@@ -38,6 +38,8 @@ struct State {
     /// The files that were ever part of a view, and are not deleted yet.
     files: Vec<Arc<Snapshot>>,
     is_unsaved: bool,
+    /// A merge has ended since the last save.
+    is_manifest_old: bool,
     may_commit: bool,
     /// What earlier processes left, to be deleted once this one may commit.
     leftovers: Vec<PathBuf>,
@@ -76,6 +78,7 @@ impl Keeper {
                 committed: files.clone(),
                 files,
                 is_unsaved: false,
+                is_manifest_old: false,
                 may_commit: !has_predecessor,
                 leftovers,
             }),
@@ -125,14 +128,15 @@ impl Keeper {
             Some(view) => self.serve(&mut state, view, merged),
             None => state.files.push(merged),
         }
-        self.save(&mut state);
+        // The manifest's files hold the same links, so it can wait for the next layer, which would wait for it here.
+        state.is_manifest_old = true;
     }
 
-    /// Tries again to save what is only in memory, and frees what no worker uses any more.
+    /// Saves what is only in memory or not yet in the manifest, and frees what no worker uses any more.
     pub(crate) fn tidy(&self) {
         let unused: Vec<_> = {
             let mut state = self.state();
-            if state.is_unsaved {
+            if state.is_unsaved || state.is_manifest_old {
                 self.save(&mut state);
             }
             state.files.extract_if(.., |file| Arc::strong_count(file) == 1).collect()
@@ -165,6 +169,7 @@ impl Keeper {
             (Ok(true), true) => tracing::info!("the view is on disk again"),
             _ => {}
         }
+        state.is_manifest_old = false;
         state.is_unsaved = !matches!(result, Ok(true));
         !state.is_unsaved
     }
