@@ -86,9 +86,7 @@ fn write_recipients(path: &Path, count: u64) -> Result<()> {
 }
 
 fn server() -> Result<Onehop> {
-    // Nothing is kept off the worker's core, which is nearly idle here.
-    let cores = onehop_bench::machine::list(&Vec::from_iter(0..thread::available_parallelism()?.get()));
-    let mut onehop = Onehop::start(&["--workers=1", &format!("--background-cores={cores}")])?;
+    let mut onehop = Onehop::start(&crate::onehop_flags()?.each_ref().map(String::as_str))?;
     onehop.load_searchable_links(BYSTANDERS)?;
     Ok(onehop)
 }

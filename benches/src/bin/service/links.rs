@@ -24,12 +24,21 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let mut onehop =
-        options.keep.as_ref().map_or_else(|| Onehop::start(&[]), |folder| Onehop::start_in(folder, &[]))?;
+    let flags = crate::onehop_flags()?;
+    let flags = flags.each_ref().map(String::as_str);
+    let mut onehop = options
+        .keep
+        .as_ref()
+        .map_or_else(|| Onehop::start(&flags), |folder| Onehop::start_in(folder, &flags))?;
     onehop.load_searchable_links(options.links)?;
     if options.load_only {
         return Ok(());
     }
+    // As on a server that has been running: the indexes are in the system's cache.
+    onehop.sql(
+        "CREATE EXTENSION IF NOT EXISTS pg_prewarm;
+         SELECT pg_prewarm(indexrelid, 'read') FROM pg_index WHERE indrelid = 'links'::regclass",
+    )?;
     println!("Among {} links", options.links);
     lists(&onehop, options.links)?;
     let end = Instant::now() + Duration::from_secs(20);

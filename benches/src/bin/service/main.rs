@@ -26,3 +26,9 @@ fn main() -> Result<()> {
         Benchmark::Campaigns(options) => campaigns::run(&options),
     }
 }
+
+/// Nothing is kept off the worker's core, which is nearly idle in these benchmarks.
+fn onehop_flags() -> Result<[String; 2]> {
+    let cores = machine::list(&Vec::from_iter(0..std::thread::available_parallelism()?.get()));
+    Ok(["--workers=1".into(), format!("--background-cores={cores}")])
+}
