@@ -1,4 +1,4 @@
-//! Stores and queries clicks, in Postgres and in ClickHouse.
+//! Stores and queries clicks, in Postgres and in ClickHouse. `docs/analytics.md` gives the method.
 
 mod history;
 mod ingest;
