@@ -198,6 +198,8 @@ fn deleted_or_expired_code_is_never_issued_again_not_even_by_plain_sql() {
     }
     let sql = server.sql();
     sql.run("INSERT INTO accounts (name) VALUES ('other'); INSERT INTO domains (host) VALUES ('go.example')");
+    // TRUNCATE locks several tables, which the server may be reading. It gives way before that is a deadlock.
+    sql.run("SET lock_timeout = '100ms'");
     for (statement, complaint) in [
         ("INSERT INTO links (code, destination) VALUES ('deleted', 'https://example.org/')", "duplicate key"),
         (
@@ -214,7 +216,11 @@ fn deleted_or_expired_code_is_never_issued_again_not_even_by_plain_sql() {
         ("UPDATE domains SET account_id = 2 WHERE id = 2", "keeps its"),
         ("TRUNCATE accounts CASCADE", "refused"),
     ] {
-        let error = sql.try_run(statement).unwrap_err();
+        let mut error = String::new();
+        wait_for(false, || {
+            error = sql.try_run(statement).unwrap_err();
+            error.contains("lock timeout")
+        });
         assert!(error.contains(complaint), "{statement}: {error}");
     }
 }
