@@ -1,4 +1,4 @@
-//! What a view costs as it grows.
+//! What a view costs as it grows. `docs/scaling.md` gives the method.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -36,6 +36,8 @@ pub(crate) fn load(onehop: &mut Onehop, options: &Options) -> Result<()> {
     let postgres = Embedded::attach(&onehop.folder().join("postgres"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(store_clicks(&Store::new(&postgres.url(), 1), start, options))?;
+    // A running server has deleted these day by day. All at once, it would fall into a measurement.
+    onehop.sql(&format!("DELETE FROM seen_visitors WHERE day < {today} - 3"))?;
     onehop.sql("VACUUM (ANALYZE)").map(drop)
 }
 

@@ -16,6 +16,13 @@ const ROWS_IN_BATCH: u64 = 70_000;
 pub(crate) fn rates(sites: &[Site; 2], options: &Options) -> Result<()> {
     let burst = Traffic { clicks: options.links, per_second: 200_000, links: options.links, variety: 1000 };
     let mut seconds = [const { Vec::new() }; 3];
+    sites[0].onehop.sql(
+        "DROP TABLE IF EXISTS bare_clicks, bare_totals;
+         CREATE TABLE bare_clicks (LIKE clicks INCLUDING INDEXES);
+         CREATE TABLE bare_totals (link_id bigint PRIMARY KEY, total bigint) WITH (fillfactor = 70);
+         INSERT INTO bare_totals SELECT link_id, 0 FROM link_totals;
+         CHECKPOINT",
+    )?;
     for _ in 0..options.rounds {
         let after = sites[0].onehop.sql("SELECT last_id FROM click_state")?;
         for (site, seconds) in sites.iter().zip(&mut seconds) {
@@ -37,14 +44,17 @@ pub(crate) fn rates(sites: &[Site; 2], options: &Options) -> Result<()> {
         "A burst, from its first request until all is stored",
         &[NAMES[0], NAMES[1], "Bare COPY and upsert"],
     );
-    let each = |figure: &dyn Fn(f64, f64) -> f64, decimals| {
-        let rounds = |own: &Vec<f64>| {
-            Vec::from_iter(own.iter().zip(&seconds[2]).map(|(own, bare)| figure(*own, *bare)))
+    // Only the first round meets links that have never been clicked.
+    for (name, rounds) in [("First round", 0..1), ("All rounds", 0..seconds[2].len())] {
+        let each = |figure: &dyn Fn(f64, f64) -> f64, decimals| {
+            seconds.each_ref().map(|own| {
+                spread(&Vec::from_iter(rounds.clone().map(|n| figure(own[n], seconds[2][n]))), decimals)
+            })
         };
-        seconds.each_ref().map(|own| spread(&rounds(own), decimals))
-    };
-    print_row("Thousand clicks a second", each(&|own, _| burst.clicks as f64 / own / 1e3, 0));
-    print_row("Time, against bare", each(&|own, bare| own / bare, 2));
+        let rates = each(&|own, _| burst.clicks as f64 / own / 1e3, 0);
+        print_row(&format!("{name}: thousand clicks a second"), rates);
+        print_row(&format!("{name}: time, against bare"), each(&|own, bare| own / bare, 2));
+    }
     Ok(())
 }
 
@@ -77,10 +87,7 @@ fn bare(onehop: &Onehop, after: &str, clicks: u64) -> Result<f64> {
     // A backend's working folder is the data folder.
     let file = |batch| format!("/proc/self/cwd/bare-{batch}");
     let mut prepare = format!(
-        "CREATE TABLE IF NOT EXISTS bare_clicks (LIKE clicks INCLUDING INDEXES);
-         CREATE TABLE IF NOT EXISTS bare_totals (link_id bigint PRIMARY KEY, total bigint) WITH (fillfactor = 70);
-         INSERT INTO bare_totals SELECT link_id, 0 FROM link_totals WHERE NOT EXISTS (SELECT FROM bare_totals);
-         CREATE TEMPORARY TABLE burst AS
+        "CREATE TEMPORARY TABLE burst AS
              SELECT clicks AS click, (row_number() OVER (ORDER BY id) - 1) / {ROWS_IN_BATCH} AS batch
              FROM clicks WHERE account_id = 1 AND id > {after};
          DROP TABLE IF EXISTS bare_links;
