@@ -39,6 +39,13 @@ CREATE TABLE link_totals (
     -- Of humans.
     first_click_at timestamptz,
     last_click_at timestamptz,
+    -- The next five repeat the link's row, so that only its first click has to read that. Only `erased` can change.
+    domain_id integer NOT NULL,
+    account_id integer NOT NULL,
+    -- 0 for none.
+    campaign_id integer NOT NULL,
+    code text COLLATE "C" NOT NULL,
+    erased boolean NOT NULL,
     -- A busy link has roll-ups of all its clicks. The stats of any other are read from its detail.
     busy boolean NOT NULL DEFAULT false
 ) WITH (fillfactor = 70);

@@ -183,7 +183,9 @@ impl Db<'_> {
         let sql = format!(
             "SELECT ref, fields, code, coalesce(human, 0), first_click_at, last_click_at, coalesce(reached > 0, false)
              FROM (SELECT * {NEXT}) AS links
-             LEFT JOIN LATERAL (SELECT * FROM link_totals WHERE link_id = id LIMIT 1) AS totals ON true ORDER BY ref"
+             LEFT JOIN LATERAL (
+                 SELECT human, reached, first_click_at, last_click_at FROM link_totals WHERE link_id = id LIMIT 1
+             ) AS totals ON true ORDER BY ref"
         );
         let rows = self.all(&sql, &[&campaign.0, &after.unwrap_or(AFTER_ERASED), &limit]).await?;
         let wanted = rows.iter().filter(|row| clicked.is_none_or(|clicked| clicked == row.get::<_, bool>(6)));

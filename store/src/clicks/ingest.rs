@@ -11,7 +11,7 @@ use super::detail::{Detail, StoredClick, Writer};
 use super::rollups::Owner;
 use super::state::State;
 use super::tally::Tally;
-use super::totals::{Activity, LinkSum};
+use super::totals::{LinkSum, Totals};
 use crate::query::column;
 use crate::{Connection, Db, Error, Store};
 
@@ -23,15 +23,8 @@ pub struct Shipment<'a> {
     pub clicks: &'a [ClassifiedClick<'a>],
 }
 
-/// What the database knows of a link that was clicked.
-#[derive(Clone, Copy)]
-struct Found {
-    account: i32,
-    campaign: i32,
-    is_erased: bool,
-    is_busy: bool,
-}
-
+/// Reading this many single clicks takes some tens of milliseconds.
+const BUSY_FROM_CLICKS: i64 = 5000;
 /// Bounds the detail that one shipment reads back. Other links become busy with their next click.
 const MOST_NEWLY_BUSY: usize = 16;
 
@@ -53,7 +46,7 @@ impl Store {
         connection: &mut Connection,
         shipment: &Shipment<'_>,
     ) -> Result<Option<u64>, Error> {
-        let (mut sums, sum_of_click) = sum_by_link(shipment.clicks);
+        let (sums, sum_of_click) = sum_by_link(shipment.clicks);
         let transaction = connection.transaction().await?;
         let db = transaction.db();
         // The spool is deleted after this commit, so it must be durable whatever the server's default.
@@ -70,19 +63,13 @@ impl Store {
             detail.check_reachable().await?;
         }
 
-        let mut found = db.find_links(&sums).await?;
-        for (sum, found) in sums.iter_mut().zip(&found) {
-            sum.human_times.take_if(|_| found.is_some_and(|found| found.is_erased));
-        }
-        let matched =
-            sums.iter().zip(&found).filter_map(|(sum, found)| Some((sum, found.as_ref()?.campaign)));
-        let activity = db.add_to_totals(&matched.collect::<Vec<_>>()).await?;
-        db.mark_busy(&detail, state, &sums, &mut found, activity).await?;
+        let mut totals = db.add_to_totals(&sums).await?;
+        db.mark_busy(&detail, state, &sums, &mut totals).await?;
 
         let (mut tally, mut unmatched) = (Tally::new(state.retired_before), 0);
         let mut rows = Vec::with_capacity(shipment.clicks.len());
         for (click, &place) in shipment.clicks.iter().zip(&sum_of_click) {
-            let Some(Found { account, campaign, is_erased, is_busy }) = found[place as usize] else {
+            let Some(Totals { account, campaign, is_erased, is_busy, .. }) = totals[place as usize] else {
                 unmatched += u64::from(click.count);
                 continue;
             };
@@ -137,49 +124,25 @@ impl Db<'_> {
         Ok(self.run(sql, &[&shipment.installation.0, &shipment.process, &first, &last]).await? > 0)
     }
 
-    async fn find_links(self, sums: &[LinkSum<'_>]) -> Result<Vec<Option<Found>>, Error> {
-        // The limit keeps this to one probe by id for each link, whatever the statistics say.
-        // Arrays come back at a fraction of the cost of rows.
-        let sql = "
-            SELECT array_agg(place), array_agg(account_id), array_agg(coalesce(campaign_id, 0)), array_agg(erased_at IS NOT NULL)
-            FROM (SELECT unnest($1) AS id, unnest($2) AS domain_id, unnest($3) AS code, generate_series(0, $4) AS place) AS given,
-                LATERAL (SELECT * FROM links WHERE id = given.id LIMIT 1) AS link
-            WHERE (link.domain_id, link.code) = (given.domain_id, given.code) HAVING count(*) > 0";
-        let ids = column(sums, |sum| sum.link.0);
-        let (domains, codes) = (column(sums, |sum| sum.domain.0), column(sums, |sum| sum.code));
-        let mut found = vec![None; sums.len()];
-        if let Some(row) = self.maybe(sql, &[&ids, &domains, &codes, &(sums.len() as i32 - 1)]).await? {
-            let [places, accounts, campaigns]: [Vec<i32>; 3] = [row.get(0), row.get(1), row.get(2)];
-            for (n, is_erased) in row.get::<_, Vec<bool>>(3).into_iter().enumerate() {
-                let (account, campaign) = (accounts[n], campaigns[n]);
-                found[places[n] as usize] = Some(Found { account, campaign, is_erased, is_busy: false });
-            }
-        }
-        Ok(found)
-    }
-
-    /// Notes in `found` which links are busy, and gives roll-ups to those that become so now.
+    /// Gives roll-ups to the links that now have enough clicks, the busiest first.
     async fn mark_busy(
         self,
         detail: &Detail<'_>,
         state: State,
         sums: &[LinkSum<'_>],
-        found: &mut [Option<Found>],
-        activity: Vec<Activity>,
+        totals: &mut [Option<Totals>],
     ) -> Result<(), Error> {
-        let mut newly_busy: Vec<LinkId> = Vec::new();
-        for Activity { link, is_busy } in activity {
-            let places =
-                sums.partition_point(|sum| sum.link < link)..sums.partition_point(|sum| sum.link <= link);
-            for found in found[places].iter_mut().flatten().filter(|found| !found.is_erased) {
-                found.is_busy = is_busy || newly_busy.len() < MOST_NEWLY_BUSY;
-                newly_busy.extend((found.is_busy && !is_busy).then_some(link));
-            }
+        let mut due: Vec<_> =
+            sums.iter().zip(totals).filter_map(|(sum, totals)| Some((sum.link, totals.as_mut()?))).collect();
+        due.retain(|(_, totals)| totals.clicks >= BUSY_FROM_CLICKS && !totals.is_busy && !totals.is_erased);
+        due.sort_by_key(|(_, totals)| -totals.clicks);
+        due.truncate(MOST_NEWLY_BUSY);
+        if !due.is_empty() {
+            let links = column(&due, |(link, _)| *link);
+            self.fold(detail, state, &links, 0..i32::MAX).await?;
+            self.set_busy(&links).await?;
         }
-        if !newly_busy.is_empty() {
-            self.fold(detail, state, &newly_busy, 0..i32::MAX).await?;
-            self.set_busy(&newly_busy).await?;
-        }
+        due.into_iter().for_each(|(_, totals)| totals.is_busy = true);
         Ok(())
     }
 }

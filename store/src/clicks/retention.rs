@@ -90,7 +90,7 @@ impl Db<'_> {
             WITH detail AS (DELETE FROM clicks WHERE link_id = $1),
                  queued AS (INSERT INTO erased_clicks (link_id) VALUES ($1) ON CONFLICT DO NOTHING),
                  rollups AS (DELETE FROM click_rollups WHERE (subject, subject_id) = ($2, $1))
-            UPDATE link_totals SET first_click_at = NULL, last_click_at = NULL WHERE link_id = $1";
+            UPDATE link_totals SET erased = true, first_click_at = NULL, last_click_at = NULL WHERE link_id = $1";
         self.run(sql, &[&link.0, &Owner::link(link).kind]).await?;
         Ok(())
     }

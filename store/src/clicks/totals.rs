@@ -14,19 +14,47 @@ pub(super) struct LinkSum<'a> {
     pub(super) domain: DomainId,
     pub(super) code: &'a str,
     /// The first and the last.
-    pub(super) human_times: Option<(UnixMillis, UnixMillis)>,
+    human_times: Option<(UnixMillis, UnixMillis)>,
     counts: ClickCounts,
     reached: i64,
 }
 
-/// A link that is busy, or has enough clicks to become so.
-pub(super) struct Activity {
-    pub(super) link: LinkId,
+/// A link's row after a shipment has been added to it.
+#[derive(Clone, Copy)]
+pub(super) struct Totals {
+    pub(super) account: i32,
+    /// 0 for none.
+    pub(super) campaign: i32,
+    pub(super) is_erased: bool,
     pub(super) is_busy: bool,
+    /// Without the imported ones.
+    pub(super) clicks: i64,
+    reached: i64,
 }
 
-/// Reading this many single clicks takes some tens of milliseconds.
-const BUSY_FROM_CLICKS: i64 = 5000;
+/// Both statements match the code too, because after a restore an id can be another link's.
+const ADD_TO_KNOWN: &str = "
+    UPDATE link_totals SET
+        total = total + more_total,
+        human = human + more_human,
+        preview = preview + more_preview,
+        bot = bot + more_bot,
+        reached = reached + more_reached,
+        first_click_at = CASE WHEN NOT erased THEN least(first_click_at, first) END,
+        last_click_at = CASE WHEN NOT erased THEN greatest(last_click_at, last) END
+    FROM given WHERE link_id BETWEEN id AND id AND (domain_id, code) = (domain, clicked_code)";
+
+/// It meets no conflict, since every writer of the table holds the lock on clicks.
+const ADD_FIRST: &str = "
+    INSERT INTO link_totals (
+        link_id, domain_id, account_id, campaign_id, code, erased,
+        total, human, preview, bot, reached, first_click_at, last_click_at
+    )
+    SELECT given.id, domain_id, account_id, coalesce(campaign_id, 0), code, erased_at IS NOT NULL,
+        more_total, more_human, more_preview, more_bot, more_reached,
+        CASE WHEN erased_at IS NULL THEN first END, CASE WHEN erased_at IS NULL THEN last END
+    FROM given, LATERAL (SELECT * FROM links WHERE id = given.id LIMIT 1) AS link
+    WHERE (domain_id, code) = (domain, clicked_code)";
 
 impl<'a> LinkSum<'a> {
     pub(super) fn new(click: &ClassifiedClick<'a>) -> Self {
@@ -50,11 +78,17 @@ impl Db<'_> {
     /// Sets how many clicks each link brought from another shortener. They count
     /// in its all-time total as unclassified, and in no period, campaign or account.
     pub async fn set_imported_clicks(self, links: &[(LinkId, i64)]) -> Result<(), Error> {
-        // In the order in which a shipment locks the rows.
+        if links.is_empty() {
+            return Ok(());
+        }
+        self.lock_clicks().await?;
         let sql = "
-            INSERT INTO link_totals AS totals (link_id, total, imported)
-            SELECT id, max(clicks), max(clicks) FROM unnest($1, $2) AS given (id, clicks)
-            WHERE clicks > 0 OR EXISTS (SELECT FROM link_totals WHERE link_id = id) GROUP BY id ORDER BY id
+            INSERT INTO link_totals AS totals (link_id, domain_id, account_id, campaign_id, code, erased, total, imported)
+            SELECT given.id, domain_id, account_id, coalesce(campaign_id, 0), code, erased_at IS NOT NULL, clicks, clicks
+            FROM (
+                SELECT id, max(clicks) AS clicks FROM unnest($1, $2) AS given (id, clicks)
+                WHERE clicks > 0 OR EXISTS (SELECT FROM link_totals WHERE link_id = id) GROUP BY id
+            ) AS given, LATERAL (SELECT * FROM links WHERE id = given.id LIMIT 1) AS link
             ON CONFLICT (link_id) DO UPDATE
             SET total = totals.total - totals.imported + excluded.imported, imported = excluded.imported
             WHERE totals.imported <> excluded.imported";
@@ -77,47 +111,21 @@ impl Db<'_> {
         Ok((ClickCounts { human, preview, bot, unclassified, unique: 0 }, imported))
     }
 
-    /// Takes each sum with its link's campaign, in the order of the links. Returns the busiest first.
-    pub(super) async fn add_to_totals(self, sums: &[(&LinkSum<'_>, i32)]) -> Result<Vec<Activity>, Error> {
-        let sql = "
-            WITH stored AS (
-                INSERT INTO link_totals AS totals (link_id, total, human, preview, bot, reached, first_click_at, last_click_at)
-                SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6),
-                       to_timestamp(unnest($7) / 1000::float8), to_timestamp(unnest($8) / 1000::float8)
-                ON CONFLICT (link_id) DO UPDATE SET
-                    total = totals.total + excluded.total,
-                    human = totals.human + excluded.human,
-                    preview = totals.preview + excluded.preview,
-                    bot = totals.bot + excluded.bot,
-                    reached = totals.reached + excluded.reached,
-                    first_click_at = least(totals.first_click_at, excluded.first_click_at),
-                    last_click_at = greatest(totals.last_click_at, excluded.last_click_at)
-                RETURNING link_id, total - imported AS clicks, reached, busy
-            )
-            SELECT array_agg(link_id), array_agg(clicks), array_agg(reached), array_agg(busy) FROM stored HAVING count(*) > 0";
-        let values: &[&dyn Param] = &[
-            &column(sums, |(sum, _)| sum.link.0),
-            &column(sums, |(sum, _)| sum.counts.total()),
-            &column(sums, |(sum, _)| sum.counts.human),
-            &column(sums, |(sum, _)| sum.counts.preview),
-            &column(sums, |(sum, _)| sum.counts.bot),
-            &column(sums, |(sum, _)| sum.reached),
-            &column(sums, |(sum, _)| sum.human_times.map(|(first, _)| first.0.cast_signed())),
-            &column(sums, |(sum, _)| sum.human_times.map(|(_, last)| last.0.cast_signed())),
-        ];
-        let Some(row) = self.maybe(sql, values).await? else { return Ok(Vec::new()) };
-        let [ids, clicks, reached]: [Vec<i64>; 3] = [row.get(0), row.get(1), row.get(2)];
-        let busy: Vec<bool> = row.get(3);
+    /// Takes the sums in the order of their links. Gives `None` for each whose link the database does not have.
+    pub(super) async fn add_to_totals(self, sums: &[LinkSum<'_>]) -> Result<Vec<Option<Totals>>, Error> {
+        // With the statements' `BETWEEN` and `LIMIT`, this leaves one probe by id for each link, whatever the statistics say.
+        let sql =
+            "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL work_mem = '32MB'";
+        self.0.batch_execute(sql).await?;
+        let mut totals = vec![None; sums.len()];
+        for change in [ADD_TO_KNOWN, ADD_FIRST] {
+            self.add_missing(change, sums, &mut totals).await?;
+        }
 
-        let (mut newly_reached, mut active) = (FxHashMap::<i32, i64>::default(), Vec::new());
-        let mut order: Vec<usize> = (0..ids.len()).collect();
-        order.sort_by_key(|&n| ids[n]);
-        for (n, (sum, campaign)) in order.into_iter().zip(sums) {
-            if *campaign != 0 && sum.reached > 0 && sum.reached == reached[n] {
-                *newly_reached.entry(*campaign).or_default() += 1;
-            }
-            if busy[n] || clicks[n] >= BUSY_FROM_CLICKS {
-                active.push(n);
+        let mut newly_reached = FxHashMap::<i32, i64>::default();
+        for (sum, totals) in sums.iter().zip(&totals).filter_map(|(sum, totals)| Some((sum, (*totals)?))) {
+            if totals.campaign != 0 && sum.reached > 0 && sum.reached == totals.reached {
+                *newly_reached.entry(totals.campaign).or_default() += 1;
             }
         }
         if !newly_reached.is_empty() {
@@ -127,8 +135,65 @@ impl Db<'_> {
             let (campaigns, counts): (Vec<_>, Vec<_>) = newly_reached.into_iter().unzip();
             self.run(sql, &[&campaigns, &counts]).await?;
         }
-        active.sort_by_key(|&n| -clicks[n]);
-        Ok(active.into_iter().map(|n| Activity { link: LinkId(ids[n]), is_busy: busy[n] }).collect())
+        Ok(totals)
+    }
+
+    /// Runs `change` on the sums that have no `totals` yet, and fills in those that it stored.
+    async fn add_missing(
+        self,
+        change: &str,
+        sums: &[LinkSum<'_>],
+        totals: &mut [Option<Totals>],
+    ) -> Result<(), Error> {
+        let given: Vec<_> = sums.iter().zip(&*totals).filter(|(_, totals)| totals.is_none()).collect();
+        if given.is_empty() {
+            return Ok(());
+        }
+        // Arrays come back at a fraction of the cost of rows.
+        let sql = format!(
+            "WITH given AS (
+                 SELECT unnest($1) AS id, unnest($2) AS domain, unnest($3) AS clicked_code,
+                     unnest($4) AS more_total, unnest($5) AS more_human, unnest($6) AS more_preview,
+                     unnest($7) AS more_bot, unnest($8) AS more_reached,
+                     to_timestamp(unnest($9) / 1000::float8) AS first, to_timestamp(unnest($10) / 1000::float8) AS last
+             ), stored AS (
+                 {change}
+                 RETURNING link_id, domain_id, code, account_id, campaign_id, erased, busy, total - imported AS clicks, reached
+             )
+             SELECT array_agg(link_id), array_agg(domain_id), array_agg(code), array_agg(account_id), array_agg(campaign_id),
+                 array_agg(erased), array_agg(busy), array_agg(clicks), array_agg(reached)
+             FROM stored HAVING count(*) > 0"
+        );
+        let values: &[&dyn Param] = &[
+            &column(&given, |(sum, _)| sum.link.0),
+            &column(&given, |(sum, _)| sum.domain.0),
+            &column(&given, |(sum, _)| sum.code),
+            &column(&given, |(sum, _)| sum.counts.total()),
+            &column(&given, |(sum, _)| sum.counts.human),
+            &column(&given, |(sum, _)| sum.counts.preview),
+            &column(&given, |(sum, _)| sum.counts.bot),
+            &column(&given, |(sum, _)| sum.reached),
+            &column(&given, |(sum, _)| sum.human_times.map(|(first, _)| first.0.cast_signed())),
+            &column(&given, |(sum, _)| sum.human_times.map(|(_, last)| last.0.cast_signed())),
+        ];
+        let Some(row) = self.maybe(&sql, values).await? else { return Ok(()) };
+        let [ids, clicks, reached]: [Vec<i64>; 3] = [row.get(0), row.get(7), row.get(8)];
+        let [domains, accounts, campaigns]: [Vec<i32>; 3] = [row.get(1), row.get(3), row.get(4)];
+        let [erased, busy]: [Vec<bool>; 2] = [row.get(5), row.get(6)];
+        for (n, code) in row.get::<_, Vec<&str>>(2).into_iter().enumerate() {
+            let place = (sums.partition_point(|sum| sum.link.0 < ids[n])..sums.len())
+                .find(|&place| (sums[place].domain.0, sums[place].code) == (domains[n], code))
+                .expect("only given links are stored");
+            totals[place] = Some(Totals {
+                account: accounts[n],
+                campaign: campaigns[n],
+                is_erased: erased[n],
+                is_busy: busy[n],
+                clicks: clicks[n],
+                reached: reached[n],
+            });
+        }
+        Ok(())
     }
 
     pub(super) async fn set_busy(self, links: &[LinkId]) -> Result<(), Error> {

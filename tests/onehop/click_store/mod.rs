@@ -333,6 +333,38 @@ fn click_on_an_id_that_another_link_has_now_is_not_counted() {
 }
 
 #[test]
+fn first_click_after_an_erasure_or_an_import_is_counted_as_later_ones_are() {
+    let (fixture, now) = (Fixture::new(Detail::Postgres), UnixMillis::now());
+    fixture.sql.run("UPDATE links SET erased_at = now() WHERE id = 4");
+    fixture.runtime.block_on(async {
+        let connection = fixture.store.connection().await.unwrap();
+        connection.db().set_imported_clicks(&[(LinkId(6), 10)]).await.unwrap();
+    });
+    for shipped in 1..=2 {
+        fixture.ship(&[human(4, now, 1), human(6, now, 1)]);
+        let totals =
+            "SELECT array_agg(total || ' ' || (last_click_at IS NULL) ORDER BY link_id) FROM link_totals";
+        assert_eq!(fixture.sql.run(totals), format!(r#"{{"{shipped} true","{} false"}}"#, 10 + shipped));
+        for subject in [CAMPAIGN, ACCOUNT, StatsSubject::Account(AccountId(2))] {
+            assert_eq!(fixture.stats(&all_time(subject)).counts.human, shipped);
+        }
+    }
+    assert_eq!(fixture.sql.run("SELECT array_agg(link_id) FROM clicks"), "{6,6}");
+}
+
+#[test]
+fn large_shipment_is_in_the_feed_minute_by_minute_and_in_each_links_order() {
+    let (fixture, start) = (Fixture::new(Detail::Postgres), millis("2026-03-01T23:55Z"));
+    let click = |n: u64| human(3 - n as i64 % 3, UnixMillis(start.0 + n * 100), n);
+    fixture.ship(&Vec::from_iter((0..6000).map(click)));
+    let feed = fixture.follow(&mut 0);
+    assert!(feed.len() == 6000 && feed.is_sorted_by_key(|click| UnixMillis::from(click.at).minute()));
+    for code in &CODES[1..=3] {
+        assert!(feed.iter().filter(|click| click.code == *code).is_sorted_by_key(|click| click.at));
+    }
+}
+
+#[test]
 fn crowd_is_counted_closely_and_a_flood_of_referrers_hides_no_common_one() {
     let (fixture, at) = (Fixture::new(Detail::Postgres), millis("2026-03-01T12:00Z"));
     let hosts: Vec<_> =

@@ -49,6 +49,8 @@ struct Dialect {
 }
 
 const HUMAN: u8 = Class::Human as u8;
+/// Postgres indexes many clicks a third faster when they come link by link. Fewer keep their order in the feed.
+const SORT_FROM_CLICKS: usize = 5000;
 
 impl Store {
     pub(super) fn detail<'a>(&'a self, db: Db<'a>, state: State) -> Result<Detail<'a>, Error> {
@@ -69,6 +71,9 @@ impl Detail<'_> {
     ) -> Result<(), Error> {
         if clicks.is_empty() {
             return Ok(());
+        }
+        if self.clickhouse.is_none() && clicks.len() >= SORT_FROM_CLICKS {
+            clicks.sort_by_cached_key(|click| (click.at.minute(), click.link));
         }
         // Ids keep up with the clock, so that a database restored from a backup gives out none a second time.
         let sql = "
