@@ -1,7 +1,7 @@
 //! Numbers of clicks: by class, and by the values of a dimension.
 
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Neg};
 
 use onehop_model::{Class, OTHER, Traits, UNKNOWN};
 
@@ -59,6 +59,15 @@ impl AddAssign for ClickCounts {
         self.bot += other.bot;
         self.unclassified += other.unclassified;
         self.unique += other.unique;
+    }
+}
+
+impl Neg for ClickCounts {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        let Self { human, preview, bot, unclassified, unique } = self;
+        Self { human: -human, preview: -preview, bot: -bot, unclassified: -unclassified, unique: -unique }
     }
 }
 

@@ -11,7 +11,7 @@ pub(super) struct Span {
 }
 
 pub(super) const MINUTE: i32 = 1;
-const HOUR: i32 = 60;
+pub(super) const HOUR: i32 = 60;
 pub(super) const DAY: i32 = 1440;
 pub(super) const GRAINS: [i32; 3] = [DAY, HOUR, MINUTE];
 
@@ -20,6 +20,21 @@ pub(super) fn cover(edges: &[i32]) -> Vec<Span> {
     let mut spans = Vec::new();
     edges.windows(2).for_each(|pair| split(pair[0]..pair[1], &GRAINS, &mut spans));
     spans
+}
+
+/// Where an edge is alone in its hour, moves it to that hour's end, and returns the minutes that it passed.
+/// In a zone such as India's, reading these and the hours takes half the rows of reading only minutes.
+pub(super) fn round_up_to_hours(edges: &mut [i32], retired_before: i32) -> Vec<Span> {
+    let mut passed = Vec::new();
+    for n in 1..edges.len().saturating_sub(1) {
+        let (since, hour) = (edges[n], edges[n] / HOUR * HOUR);
+        let is_alone = edges[n - 1] <= hour && hour + HOUR <= edges[n + 1];
+        if since != hour && is_alone && since / DAY >= retired_before {
+            edges[n] = hour + HOUR;
+            passed.push(Span { grain: MINUTE, since, until: edges[n] });
+        }
+    }
+    passed
 }
 
 /// A retired day cannot be cut, so all its clicks count as if they came at noon UTC.
@@ -60,6 +75,15 @@ mod tests {
             [(1, 1350, 1380), (60, 1380, 1440), (1440, 1440, 4320), (60, 4320, 4380), (1, 4380, 4385)]
         );
         assert_eq!(cover(&[0, 1440, 2880]), [Span { grain: DAY, since: 0, until: 2880 }]);
+    }
+
+    #[test]
+    fn only_an_inner_edge_alone_in_its_hour_of_a_kept_day_is_rounded() {
+        let mut edges = [30, 90, 1470, 1530, 1620, 1690, 1691, 1770];
+        let passed: Vec<_> =
+            round_up_to_hours(&mut edges, 1).iter().map(|span| (span.since, span.until)).collect();
+        assert_eq!(edges, [30, 90, 1500, 1560, 1620, 1690, 1691, 1770]);
+        assert_eq!(passed, [(1470, 1500), (1530, 1560)]);
     }
 
     #[test]

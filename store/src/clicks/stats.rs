@@ -10,7 +10,7 @@ use super::calendar::{minute_of, time_of};
 use super::counts::{add_to, commonest};
 use super::quiet::{Counted, QuietLink};
 use super::rollups::{Owner, Selection};
-use super::spans::{DAY, MINUTE, Span, counted_at, cover, snap};
+use super::spans::{DAY, HOUR, MINUTE, Span, counted_at, cover, round_up_to_hours, snap};
 use super::{ClickCounts, Dimension, Interval};
 use crate::{Db, Error, Store};
 
@@ -102,9 +102,7 @@ impl Store {
             return Err(StatsError::TooManyPoints);
         }
         let edges: Vec<i32> = starts.iter().map(|start| range.start.max(*start)).chain([range.end]).collect();
-        for selection in sources.select(&edges) {
-            minutes.extend(db.rolled_up_counts(&selection, &edges).await?);
-        }
+        minutes.extend(db.counts_between(&sources, &edges).await?);
         let mut series: Vec<_> = starts
             .iter()
             .map(|start| Point { start: time_of(*start), counts: ClickCounts::default() })
@@ -188,6 +186,25 @@ impl Db<'_> {
     pub(super) async fn sources_of(self, links: &[LinkId], retired_before: i32) -> Result<Sources, Error> {
         let (busy, quiet) = self.busy_and_quiet(links).await?;
         Ok(Sources { rolled_up: busy.into_iter().map(Owner::link).collect(), quiet, retired_before })
+    }
+
+    /// Sums of roll-ups, each with a minute. Those with a minute between two edges add up to that time's clicks.
+    async fn counts_between(
+        self,
+        sources: &Sources,
+        edges: &[i32],
+    ) -> Result<Vec<(i32, ClickCounts)>, Error> {
+        let (mut rounded, mut sums) = (edges.to_vec(), Vec::new());
+        let spans = round_up_to_hours(&mut rounded, sources.retired_before);
+        for selection in sources.select(&rounded) {
+            sums.extend(self.rolled_up_counts(&selection, edges).await?);
+        }
+        let passed = Selection { owners: sources.rolled_up.clone(), spans };
+        for (minute, counts) in self.rolled_up_counts(&passed, edges).await? {
+            // Their hour has counted them before its edge.
+            sums.extend([(minute, counts), (minute / HOUR * HOUR, -counts)]);
+        }
+        Ok(sums)
     }
 
     /// Gives `period` the ends that it lacks. `clicked` are the minutes that the detail has in it.
