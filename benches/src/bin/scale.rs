@@ -124,6 +124,8 @@ fn serve(sizes: &mut [Size], cores: &Cores) -> Result<()> {
     let mut starts = Vec::new();
     for (links, onehop) in sizes.iter_mut() {
         ensure!(onehop.api().metric("onehop_view_records")? as u64 == *links, "run the build part first");
+        // The first start brings the view back into the system's cache.
+        onehop.restart()?;
         starts.push(spread(&[onehop.restart()?.as_secs_f64()], 2));
     }
     print_row("From a start to the first redirect, s", starts);

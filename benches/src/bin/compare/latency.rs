@@ -15,6 +15,8 @@ use crate::workloads::{CONNECTIONS, RIVALS, interleaved};
 
 pub(crate) const RATES: [u64; 2] = [20_000, 50_000];
 pub(crate) const PER_MILLES: [u16; 3] = [500, 990, 999];
+/// The floor has no part in the creations, so it shows what they cost the load, whose core they may share.
+pub(crate) const BESIDE_CREATIONS: [Server; 2] = [Server::Onehop, Server::Floor];
 /// Each batch becomes a layer, and about every second layer starts a merge.
 const LINKS_PER_BATCH: u64 = 20;
 
@@ -39,8 +41,8 @@ pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -
                 }
             };
             note(field.round_with(server, load, &cores, || {})?, false);
-            if server == Server::Onehop {
-                let (round, created) = while_creating(field, load)?;
+            if BESIDE_CREATIONS.contains(&server) {
+                let (round, created) = while_creating(field, server, load)?;
                 note(round, true);
                 figures.add(Measure::Created { rate }, server, created as f64);
             }
@@ -50,7 +52,7 @@ pub(crate) fn measure(field: &Field, options: &Options, figures: &mut Figures) -
 }
 
 /// Returns too how many links were created, and served, before the load ended.
-fn while_creating(field: &Field, load: Load) -> Result<(Round, u64)> {
+fn while_creating(field: &Field, server: Server, load: Load) -> Result<(Round, u64)> {
     let (api, stop) = (field.onehop.api(), AtomicBool::new(false));
     thread::scope(|scope| {
         let creating = scope.spawn(|| {
@@ -62,7 +64,7 @@ fn while_creating(field: &Field, load: Load) -> Result<(Round, u64)> {
         // Keeping a background core awake would starve the creations.
         let mut awake = [&field.cores.server[..], &field.cores.load].concat();
         awake.retain(|core| !field.cores.background.contains(core));
-        let round = field.round_with(Server::Onehop, load, &awake, || stop.store(true, Relaxed));
+        let round = field.round_with(server, load, &awake, || stop.store(true, Relaxed));
         stop.store(true, Relaxed);
         Ok((round?, creating.join().expect("the creating thread panicked")?))
     })

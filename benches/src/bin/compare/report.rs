@@ -2,7 +2,7 @@
 
 use crate::field::Server;
 use crate::figures::{Figures, Measure};
-use crate::latency::{PER_MILLES, RATES};
+use crate::latency::{BESIDE_CREATIONS, PER_MILLES, RATES};
 use crate::workloads::{RIVALS, Workload};
 use crate::{https, targets};
 
@@ -41,11 +41,12 @@ pub(crate) fn print(figures: &Figures) {
 
     let mut rows = Vec::new();
     for rate in RATES {
-        for (server, busy) in [(Server::Onehop, true)].into_iter().chain(RIVALS.map(|server| (server, false)))
-        {
+        let quiet = RIVALS.into_iter().map(|server| (server, false));
+        for (server, busy) in quiet.chain(BESIDE_CREATIONS.map(|server| (server, true))) {
             let created = figures.median(Measure::Created { rate }, server).filter(|_| busy);
-            let creating =
-                created.map(|links| format!(", creating {links} links a round")).unwrap_or_default();
+            let creating = created
+                .map(|links| format!(", while onehop creates {links} links a round"))
+                .unwrap_or_default();
             let cells = PER_MILLES
                 .map(|per_mille| figures.spread(Measure::Latency { rate, busy, per_mille }, server, 0));
             let p99s = figures.values(Measure::Latency { rate, busy, per_mille: 990 }, server);
