@@ -4,14 +4,15 @@ use std::ops::RangeInclusive;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
-use onehop_model::{ClassifiedClick, Installation, LinkId, UnixMillis};
+use onehop_model::{ClassifiedClick, Installation, UnixMillis};
 use uuid::Uuid;
 
 use super::detail::{Detail, StoredClick, Writer};
 use super::rollups::Owner;
 use super::state::State;
+use super::sums::{LinkSum, sum_by_link};
 use super::tally::Tally;
-use super::totals::{LinkSum, Totals};
+use super::totals::{Standing, Totals};
 use crate::query::column;
 use crate::{Connection, Db, Error, Store};
 
@@ -23,8 +24,6 @@ pub struct Shipment<'a> {
     pub clicks: &'a [ClassifiedClick<'a>],
 }
 
-/// Reading this many single clicks takes some tens of milliseconds.
-const BUSY_FROM_CLICKS: i64 = 5000;
 /// Bounds the detail that one shipment reads back. Other links become busy with their next click.
 const MOST_NEWLY_BUSY: usize = 16;
 
@@ -69,7 +68,7 @@ impl Store {
         let (mut tally, mut unmatched) = (Tally::new(state.retired_before), 0);
         let mut rows = Vec::with_capacity(shipment.clicks.len());
         for (click, &place) in shipment.clicks.iter().zip(&sum_of_click) {
-            let Some(Totals { account, campaign, is_erased, is_busy, .. }) = totals[place as usize] else {
+            let Some(Totals { account, campaign, standing, .. }) = totals[place as usize] else {
                 unmatched += u64::from(click.count);
                 continue;
             };
@@ -80,11 +79,14 @@ impl Store {
             if campaign != 0 {
                 tally.add(Owner::campaign(campaign), &row);
             }
+            if standing == Standing::Erased {
+                continue;
+            }
             let is_retired = at.day() < state.retired_before;
-            if !is_erased && (is_busy || is_retired) {
+            if standing == Standing::Busy || is_retired {
                 tally.add(Owner::link(link), &row);
             }
-            if !is_erased && !is_retired {
+            if !is_retired {
                 rows.push(row);
             }
         }
@@ -132,40 +134,21 @@ impl Db<'_> {
         sums: &[LinkSum<'_>],
         totals: &mut [Option<Totals>],
     ) -> Result<(), Error> {
-        let mut due: Vec<_> =
-            sums.iter().zip(totals).filter_map(|(sum, totals)| Some((sum.link, totals.as_mut()?))).collect();
-        due.retain(|(_, totals)| totals.clicks >= BUSY_FROM_CLICKS && !totals.is_busy && !totals.is_erased);
-        due.sort_by_key(|(_, totals)| -totals.clicks);
+        let mut due = Vec::new();
+        for (sum, totals) in sums.iter().zip(totals).filter_map(|(sum, totals)| Some((sum, totals.as_mut()?)))
+        {
+            if let Standing::Due(clicks) = totals.standing {
+                due.push((clicks, sum.link, totals));
+            }
+        }
+        due.sort_by_key(|(clicks, ..)| -clicks);
         due.truncate(MOST_NEWLY_BUSY);
         if !due.is_empty() {
-            let links = column(&due, |(link, _)| *link);
+            let links = column(&due, |(_, link, _)| *link);
             self.fold(detail, state, &links, 0..i32::MAX).await?;
             self.set_busy(&links).await?;
         }
-        due.into_iter().for_each(|(_, totals)| totals.is_busy = true);
+        due.into_iter().for_each(|(.., totals)| totals.standing = Standing::Busy);
         Ok(())
     }
-}
-
-/// The sums in the order of their links, and for each click the place of its sum.
-fn sum_by_link<'a>(clicks: &[ClassifiedClick<'a>]) -> (Vec<LinkSum<'a>>, Vec<u32>) {
-    let mut order: Vec<(LinkId, u32)> = clicks.iter().map(|click| click.link).zip(0..).collect();
-    order.sort_unstable_by_key(|(link, _)| *link);
-    let (mut sums, mut sum_of_click) = (Vec::<LinkSum<'a>>::new(), vec![0; clicks.len()]);
-    for of_link in order.chunk_by(|a, b| a.0 == b.0) {
-        let first = sums.len();
-        for &(_, number) in of_link {
-            let click = &clicks[number as usize];
-            // After a restore, one id can stand for two links.
-            let known =
-                (first..sums.len()).find(|&n| (sums[n].domain, sums[n].code) == (click.domain, click.code));
-            let place = known.unwrap_or_else(|| {
-                sums.push(LinkSum::new(click));
-                sums.len() - 1
-            });
-            sums[place].add(click);
-            sum_of_click[number as usize] = place as u32;
-        }
-    }
-    (sums, sum_of_click)
 }

@@ -21,6 +21,7 @@ mod rollups;
 mod spans;
 mod state;
 mod stats;
+mod sums;
 mod tally;
 mod top;
 mod totals;

@@ -1,23 +1,13 @@
 //! The all-time totals of links and campaigns.
 
 use fxhash::FxHashMap;
-use onehop_model::{Class, ClassifiedClick, DomainId, LinkId, UnixMillis};
+use onehop_model::LinkId;
 
 use super::ClickCounts;
 use super::quiet::QuietLink;
+use super::sums::{LinkSum, groups};
 use crate::query::{Param, column};
 use crate::{Db, Error};
-
-/// One link's part of a shipment.
-pub(super) struct LinkSum<'a> {
-    pub(super) link: LinkId,
-    pub(super) domain: DomainId,
-    pub(super) code: &'a str,
-    /// The first and the last.
-    human_times: Option<(UnixMillis, UnixMillis)>,
-    counts: ClickCounts,
-    reached: i64,
-}
 
 /// A link's row after a shipment has been added to it.
 #[derive(Clone, Copy)]
@@ -25,12 +15,22 @@ pub(super) struct Totals {
     pub(super) account: i32,
     /// 0 for none.
     pub(super) campaign: i32,
-    pub(super) is_erased: bool,
-    pub(super) is_busy: bool,
-    /// Without the imported ones.
-    pub(super) clicks: i64,
+    pub(super) standing: Standing,
+    /// 0 outside a campaign.
     reached: i64,
 }
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(super) enum Standing {
+    Quiet,
+    /// Quiet still, but with so many clicks that it should become busy.
+    Due(i64),
+    Busy,
+    Erased,
+}
+
+/// Reading this many single clicks takes some tens of milliseconds.
+const BUSY_FROM_CLICKS: i64 = 5000;
 
 /// Both statements match the code too, because after a restore an id can be another link's.
 const ADD_TO_KNOWN: &str = "
@@ -41,7 +41,7 @@ const ADD_TO_KNOWN: &str = "
         bot = bot + more_bot,
         reached = reached + more_reached,
         first_click_at = CASE WHEN NOT erased THEN least(first_click_at, first) END,
-        last_click_at = CASE WHEN NOT erased THEN greatest(last_click_at, last) END
+        last_click_at = CASE WHEN NOT erased THEN greatest(last_click_at, first, later) END
     FROM given WHERE link_id BETWEEN id AND id AND (domain_id, code) = (domain, clicked_code)";
 
 /// It meets no conflict, since every writer of the table holds the lock on clicks.
@@ -52,27 +52,9 @@ const ADD_FIRST: &str = "
     )
     SELECT given.id, domain_id, account_id, coalesce(campaign_id, 0), code, erased_at IS NOT NULL,
         more_total, more_human, more_preview, more_bot, more_reached,
-        CASE WHEN erased_at IS NULL THEN first END, CASE WHEN erased_at IS NULL THEN last END
+        CASE WHEN erased_at IS NULL THEN first END, CASE WHEN erased_at IS NULL THEN greatest(first, later) END
     FROM given, LATERAL (SELECT * FROM links WHERE id = given.id LIMIT 1) AS link
     WHERE (domain_id, code) = (domain, clicked_code)";
-
-impl<'a> LinkSum<'a> {
-    pub(super) fn new(click: &ClassifiedClick<'a>) -> Self {
-        let ClassifiedClick { link, domain, code, .. } = *click;
-        Self { link, domain, code, human_times: None, counts: ClickCounts::default(), reached: 0 }
-    }
-
-    #[inline]
-    pub(super) fn add(&mut self, click: &ClassifiedClick<'_>) {
-        self.counts.add(click.traits.agent.class, click.count.into());
-        if click.traits.agent.class == Class::Human {
-            self.reached += i64::from(!click.traits.is_fallback);
-            let at = click.at.min(UnixMillis::LATEST);
-            let (first, last) = self.human_times.unwrap_or((at, at));
-            self.human_times = Some((first.min(at), last.max(at)));
-        }
-    }
-}
 
 impl Db<'_> {
     /// Sets how many clicks each link brought from another shortener. They count
@@ -118,13 +100,16 @@ impl Db<'_> {
             "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL work_mem = '32MB'";
         self.0.batch_execute(sql).await?;
         let mut totals = vec![None; sums.len()];
-        for change in [ADD_TO_KNOWN, ADD_FIRST] {
-            self.add_missing(change, sums, &mut totals).await?;
+        for mut places in groups(sums) {
+            for change in [ADD_TO_KNOWN, ADD_FIRST] {
+                self.add_some(change, sums, &places, &mut totals).await?;
+                places.retain(|&place| totals[place].is_none());
+            }
         }
 
         let mut newly_reached = FxHashMap::<i32, i64>::default();
         for (sum, totals) in sums.iter().zip(&totals).filter_map(|(sum, totals)| Some((sum, (*totals)?))) {
-            if totals.campaign != 0 && sum.reached > 0 && sum.reached == totals.reached {
+            if totals.reached > 0 && totals.reached == sum.amounts.reached {
                 *newly_reached.entry(totals.campaign).or_default() += 1;
             }
         }
@@ -138,60 +123,66 @@ impl Db<'_> {
         Ok(totals)
     }
 
-    /// Runs `change` on the sums that have no `totals` yet, and fills in those that it stored.
-    async fn add_missing(
+    /// Runs `change` on the sums at `places`, and fills in the `totals` of those that it stored.
+    async fn add_some(
         self,
         change: &str,
         sums: &[LinkSum<'_>],
+        places: &[usize],
         totals: &mut [Option<Totals>],
     ) -> Result<(), Error> {
-        let given: Vec<_> = sums.iter().zip(&*totals).filter(|(_, totals)| totals.is_none()).collect();
-        if given.is_empty() {
+        if places.is_empty() {
             return Ok(());
         }
-        // Arrays come back at a fraction of the cost of rows.
+        let given = column(places, |&place| &sums[place]);
+        let (ids, codes) = (column(&given, |sum| sum.link.0), column(&given, |sum| sum.code));
+        let numbers: [fn(&LinkSum<'_>) -> Option<i64>; 8] = [
+            |sum| Some(sum.domain.0.into()),
+            |sum| Some(sum.amounts.total),
+            |sum| Some(sum.amounts.human),
+            |sum| Some(sum.amounts.preview),
+            |sum| Some(sum.amounts.bot),
+            |sum| Some(sum.amounts.reached),
+            |sum| sum.human_times.map(|(first, _)| first.0.cast_signed()),
+            |sum| sum.human_times.filter(|(first, last)| first < last).map(|(_, last)| last.0.cast_signed()),
+        ];
+        // Each value that goes either way costs a hundredth of the update. So a number
+        // that all links share is sent once, and links with the same answer get it once.
+        let numbers = numbers.map(|number| {
+            let is_shared = given.iter().all(|sum| number(sum) == number(given[0]));
+            column(if is_shared { &given[..1] } else { &given }, |sum| number(sum))
+        });
+        let [domain, total, human, preview, bot, reached, first, later] =
+            std::array::from_fn(|n| match numbers[n].len() {
+                1 => format!("${}[1]", n + 3),
+                _ => format!("unnest(${})", n + 3),
+            });
         let sql = format!(
             "WITH given AS (
-                 SELECT unnest($1) AS id, unnest($2) AS domain, unnest($3) AS clicked_code,
-                     unnest($4) AS more_total, unnest($5) AS more_human, unnest($6) AS more_preview,
-                     unnest($7) AS more_bot, unnest($8) AS more_reached,
-                     to_timestamp(unnest($9) / 1000::float8) AS first, to_timestamp(unnest($10) / 1000::float8) AS last
+                 SELECT unnest($1) AS id, unnest($2) AS clicked_code, {domain} AS domain, {total} AS more_total,
+                     {human} AS more_human, {preview} AS more_preview, {bot} AS more_bot, {reached} AS more_reached,
+                     to_timestamp({first} / 1000::float8) AS first, to_timestamp({later} / 1000::float8) AS later
              ), stored AS (
                  {change}
-                 RETURNING link_id, domain_id, code, account_id, campaign_id, erased, busy, total - imported AS clicks, reached
+                 RETURNING link_id, account_id, campaign_id, CASE WHEN campaign_id = 0 THEN 0 ELSE reached END AS reached,
+                     CASE WHEN erased THEN -2 WHEN busy THEN -1 WHEN total - imported < {BUSY_FROM_CLICKS} THEN 0
+                          ELSE total - imported END AS standing
              )
-             SELECT array_agg(link_id), array_agg(domain_id), array_agg(code), array_agg(account_id), array_agg(campaign_id),
-                 array_agg(erased), array_agg(busy), array_agg(clicks), array_agg(reached)
-             FROM stored HAVING count(*) > 0"
+             SELECT account_id, campaign_id, standing, reached, array_agg(link_id) FROM stored GROUP BY 1, 2, 3, 4"
         );
-        let values: &[&dyn Param] = &[
-            &column(&given, |(sum, _)| sum.link.0),
-            &column(&given, |(sum, _)| sum.domain.0),
-            &column(&given, |(sum, _)| sum.code),
-            &column(&given, |(sum, _)| sum.counts.total()),
-            &column(&given, |(sum, _)| sum.counts.human),
-            &column(&given, |(sum, _)| sum.counts.preview),
-            &column(&given, |(sum, _)| sum.counts.bot),
-            &column(&given, |(sum, _)| sum.reached),
-            &column(&given, |(sum, _)| sum.human_times.map(|(first, _)| first.0.cast_signed())),
-            &column(&given, |(sum, _)| sum.human_times.map(|(_, last)| last.0.cast_signed())),
-        ];
-        let Some(row) = self.maybe(&sql, values).await? else { return Ok(()) };
-        let [ids, clicks, reached]: [Vec<i64>; 3] = [row.get(0), row.get(7), row.get(8)];
-        let [domains, accounts, campaigns]: [Vec<i32>; 3] = [row.get(1), row.get(3), row.get(4)];
-        let [erased, busy]: [Vec<bool>; 2] = [row.get(5), row.get(6)];
-        for (n, code) in row.get::<_, Vec<&str>>(2).into_iter().enumerate() {
-            let place = (sums.partition_point(|sum| sum.link.0 < ids[n])..sums.len())
-                .find(|&place| (sums[place].domain.0, sums[place].code) == (domains[n], code))
-                .expect("only given links are stored");
-            totals[place] = Some(Totals {
-                account: accounts[n],
-                campaign: campaigns[n],
-                is_erased: erased[n],
-                is_busy: busy[n],
-                clicks: clicks[n],
-                reached: reached[n],
-            });
+        let mut values: Vec<&dyn Param> = vec![&ids, &codes];
+        values.extend(numbers.iter().map(|numbers| numbers as &dyn Param));
+        for row in self.all(&sql, &values).await? {
+            let standing = match row.get(2) {
+                -2 => Standing::Erased,
+                -1 => Standing::Busy,
+                0 => Standing::Quiet,
+                clicks => Standing::Due(clicks),
+            };
+            let stored = Totals { account: row.get(0), campaign: row.get(1), standing, reached: row.get(3) };
+            for id in row.get::<_, Vec<i64>>(4) {
+                totals[places[ids.binary_search(&id).expect("only given links are stored")]] = Some(stored);
+            }
         }
         Ok(())
     }

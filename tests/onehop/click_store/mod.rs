@@ -2,6 +2,7 @@
 
 mod clickhouse;
 mod oracle;
+mod totals;
 
 use std::collections::BTreeSet;
 
