@@ -16,10 +16,11 @@ const ROWS_IN_BATCH: u64 = 70_000;
 pub(crate) fn rates(sites: &[Site; 2], options: &Options) -> Result<()> {
     let burst = Traffic { clicks: options.links, per_second: 200_000, links: options.links, variety: 1000 };
     let mut seconds = [const { Vec::new() }; 3];
+    // A vacuum of these tables would fall into onehop's next round.
     sites[0].onehop.sql(
         "DROP TABLE IF EXISTS bare_clicks, bare_totals;
-         CREATE TABLE bare_clicks (LIKE clicks INCLUDING INDEXES);
-         CREATE TABLE bare_totals (link_id bigint PRIMARY KEY, total bigint) WITH (fillfactor = 70);
+         CREATE TABLE bare_clicks (LIKE clicks INCLUDING INDEXES) WITH (autovacuum_enabled = off);
+         CREATE TABLE bare_totals (link_id bigint PRIMARY KEY, total bigint) WITH (fillfactor = 70, autovacuum_enabled = off);
          INSERT INTO bare_totals SELECT link_id, 0 FROM link_totals;
          CHECKPOINT",
     )?;
@@ -91,7 +92,7 @@ fn bare(onehop: &Onehop, after: &str, clicks: u64) -> Result<f64> {
              SELECT clicks AS click, (row_number() OVER (ORDER BY id) - 1) / {ROWS_IN_BATCH} AS batch
              FROM clicks WHERE account_id = 1 AND id > {after};
          DROP TABLE IF EXISTS bare_links;
-         CREATE TABLE bare_links AS
+         CREATE TABLE bare_links WITH (autovacuum_enabled = off) AS
              SELECT batch, array_agg((click).link_id ORDER BY (click).link_id) AS ids FROM burst GROUP BY batch;"
     );
     let mut store = String::new();
