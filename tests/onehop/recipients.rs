@@ -154,10 +154,10 @@ fn upload_that_is_killed_midway_can_be_sent_again() {
     let mut server =
         Server::start(&["up", "--public-url=https://s.example", "--database-url", &postgres.url()]);
     server.ok("POST /campaigns", json!({"name": "x", "original_url": TEMPLATE}));
-    let (file, sql, rival) = (numbered(50_100), postgres.sql(), postgres.sql());
+    let (file, sql, rival) = (numbered(20_100), postgres.sql(), postgres.sql());
     // The second chunk waits, in the middle of its COPY, to learn whether this commits.
     rival.run(
-        "BEGIN; INSERT INTO links (code, destination, campaign_id, ref) VALUES ('x', '', 1, '+84000050050')",
+        "BEGIN; INSERT INTO links (code, destination, campaign_id, ref) VALUES ('x', '', 1, '+84000020050')",
     );
 
     // This client sends its whole body before it reads.
@@ -169,17 +169,17 @@ fn upload_that_is_killed_midway_can_be_sent_again() {
     wait_for("1", || sql.run("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid'"));
     server.kill();
     rival.run("ROLLBACK");
-    assert_eq!(sql.run("SELECT count(*) FROM links"), "50000");
+    assert_eq!(sql.run("SELECT count(*) FROM links"), "20000");
 
     server.restart();
     let links = paths(&server, "", &file);
     assert!(
         String::from_utf8_lossy(&start).contains(&format!("+84000000000,x,https://s.example{},", links[0]))
     );
-    assert_eq!(links.iter().collect::<HashSet<_>>().len(), 50_100);
+    assert_eq!(links.iter().collect::<HashSet<_>>().len(), 20_100);
     assert_eq!(
         sql.run("SELECT count(*) || ' ' || (SELECT recipients FROM campaign_sizes) FROM links"),
-        "50100 50100"
+        "20100 20100"
     );
 }
 

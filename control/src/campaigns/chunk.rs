@@ -213,7 +213,7 @@ impl Uploader {
         }
         let known = self.look_up(db, people, self.lookups.refs).await?;
         let taken = self.draw_codes(db, people).await?;
-        // One taken code among 50,000 is chance. More mean a crowded domain.
+        // One taken code in a chunk is chance. More mean a crowded domain.
         self.lookups = Lookups { refs: known > 0, codes: taken > 1 };
 
         let with_links = |is_new| {

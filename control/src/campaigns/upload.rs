@@ -39,8 +39,8 @@ pub(crate) struct Options {
     pub(crate) with_destination: bool,
 }
 
-/// One commit. Larger ones would save little, and would hold locks for longer.
-const ROWS_A_CHUNK: usize = 50_000;
+/// One commit. Any other change waits until the nodes have read it: twice as long for 50,000 rows, which save little.
+const ROWS_A_CHUNK: usize = 20_000;
 
 /// Give each recipient in a file a link
 ///

@@ -17,6 +17,7 @@ use std::process::{Child, Command, Stdio};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use nix::sys::sysinfo::sysinfo;
 use nix::unistd::{Pid, Uid, User};
 
 use super::{EmbeddedError, programs};
@@ -33,10 +34,11 @@ pub(super) struct Home {
 const USER: &str = "onehop";
 const MAX_LOG_BYTES: u64 = 16 * 1024 * 1024;
 /// Appended to a new cluster's `postgresql.conf`, where an operator can change them.
+/// Without `backend_flush_after`, what a large upload writes piles up until a checkpoint, and commits wait seconds for that.
 const SETTINGS: &str = "
 # Set by onehop.
 listen_addresses = ''
-shared_buffers = 512MB
+backend_flush_after = 2MB
 max_wal_size = 4GB
 log_checkpoints = off
 log_min_error_statement = panic
@@ -118,7 +120,9 @@ impl Home {
             return Ok(false);
         }
         let mut settings = append(&unfinished.join("postgresql.conf"))?;
-        settings.write_all(SETTINGS.as_bytes())?;
+        // 1 GB holds the indexes that an upload of 10M recipients writes all over. The rest is the view's.
+        let megabytes = (sysinfo()?.ram_total() / 8 / (1 << 20)).clamp(128, 1024);
+        writeln!(settings, "{SETTINGS}shared_buffers = {megabytes}MB")?;
         settings.sync_all()?;
         fs::rename(unfinished, self.alias().join("data"))?;
         self.handle.sync_all().map(|()| true)
